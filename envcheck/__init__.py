@@ -1,0 +1,1 @@
+"""Check that the driver, CUDA, cuDNN and the framework build fit together."""

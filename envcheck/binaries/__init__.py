@@ -1,0 +1,1 @@
+"""Readers of binary formats; they know nothing of frameworks."""

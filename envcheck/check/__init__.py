@@ -1,0 +1,1 @@
+"""The pipeline that the commands and the API share."""

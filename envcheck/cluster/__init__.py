@@ -1,0 +1,1 @@
+"""Check every node through Slurm or Ray."""

@@ -1,0 +1,1 @@
+"""Choose, check and word fixes."""

@@ -1,0 +1,1 @@
+"""What each framework is built for, opens and takes."""

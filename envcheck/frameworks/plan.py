@@ -1,0 +1,34 @@
+"""How a framework opens its libraries: steps that the library search plays through, in order."""
+
+from msgspec import Struct
+
+from envcheck.model.libraries import Need
+
+
+class Load(Struct, frozen=True):
+    """Load one of the package's own binaries by path, with all that it links to."""
+
+    path: str
+    need: Need = "import"
+
+
+class Preload(Struct, frozen=True):
+    """Python code loads an NVIDIA library by its full path, so it wins its name from here on."""
+
+    path: str
+
+
+class Open(Struct, frozen=True):
+    """`dlopen` or `LoadLibrary` by name; the first of `names` that loads is used."""
+
+    names: tuple[str, ...]
+    opener: str  # the binary that makes the call, whose RPATH or RUNPATH counts; empty for ctypes
+    need: Need = "gpu"
+    before: tuple[str, ...] = ()  # folders that the framework tries ahead of the loader's search
+    after: tuple[str, ...] = ()  # and when that fails
+
+
+class LoadPlan(Struct, frozen=True):
+    steps: tuple[Load | Preload | Open, ...] = ()
+    dll_directories: tuple[str, ...] = ()  # Windows: given to `os.add_dll_directory`
+    path_prefix: tuple[str, ...] = ()  # Windows: put in front of PATH by the package itself

@@ -1,0 +1,99 @@
+"""Read the small text files that users write or save: configuration, lock files, reports, matrices."""
+
+import codecs
+import os
+import re
+import stat
+from typing import Any
+
+from envcheck.model.errors import InputError
+from envcheck.model.sizes import MIB, format_size
+
+MAX_BYTES = 64 * MIB
+MAX_NESTING = 100
+
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+    (codecs.BOM_UTF8, "utf-8-sig"),
+)
+
+
+def read_text(path: str | os.PathLike[str], limit: int = MAX_BYTES) -> str:
+    """The text with "\\n" for every line ending, however it was saved."""
+    try:
+        if stat.S_ISDIR(os.stat(path).st_mode):
+            raise InputError(f"{path}: this is a folder, not a file")
+        with open(path, "rb") as file:
+            data = file.read(limit + 1)
+    except (OSError, ValueError) as error:
+        raise InputError(f"{path}: cannot be read: {getattr(error, 'strerror', None) or error}") from error
+    if len(data) > limit:
+        raise InputError(f"{path}: larger than the limit of {format_size(limit)}")
+    return decode_text(data, os.fspath(path))
+
+
+def unicode_encoding(start: bytes) -> str | None:
+    """The encoding that a byte-order mark, or UTF-16's zero bytes, give away."""
+    for mark, encoding in _MARKS:
+        if start.startswith(mark):
+            return encoding
+    even, odd = start[:4096:2], start[1:4096:2]
+    for high, low, encoding in ((odd, even, "utf-16-le"), (even, odd, "utf-16-be")):
+        if high.count(0) * 2 > len(high) and low.count(0) * 10 < len(low):
+            return encoding
+    return None
+
+
+def decode_text(data: bytes, name: str) -> str:
+    encoding = unicode_encoding(data)
+    try:
+        text = data.decode(encoding or "utf-8")
+    except UnicodeDecodeError as error:
+        if encoding:
+            raise InputError(f"{name}: damaged {encoding} text at byte {error.start}") from error
+        text = _decode_legacy(data)
+    if "\0" in text:
+        raise InputError(f"{name}: this is a binary file, not text")
+    return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _decode_legacy(data: bytes) -> str:
+    """A Windows code page. Detection is poor on a few bytes, and a lone high byte rules out the Chinese one."""
+    if not re.search(rb"(?<![\x80-\xff])[\x80-\xff](?![\x80-\xff])", data):
+        try:
+            return data.decode("gb18030")
+        except UnicodeDecodeError:
+            pass
+    return data.decode("cp1252", "replace")
+
+
+def read_toml(path: str | os.PathLike[str], limit: int = MAX_BYTES) -> dict[str, Any]:
+    return parse_toml(read_text(path, limit), os.fspath(path))
+
+
+def parse_toml(text: str, name: str) -> dict[str, Any]:
+    import tomli
+
+    try:
+        document = tomli.loads(text)
+    except ValueError as error:
+        raise InputError(f"{name}: not valid TOML: {error}") from error
+    except RecursionError as error:
+        raise InputError(f"{name}: nested deeper than the limit of {MAX_NESTING}") from error
+    check_nesting(document, name)
+    return document
+
+
+def check_nesting(document: object, name: str) -> None:
+    level = [document]
+    for _ in range(MAX_NESTING + 1):
+        children = (
+            item.values() if isinstance(item, dict) else item for item in level if isinstance(item, dict | list)
+        )
+        level = [child for group in children for child in group if isinstance(child, dict | list)]
+        if not level:
+            return
+    raise InputError(f"{name}: nested deeper than the limit of {MAX_NESTING}")

@@ -1,0 +1,51 @@
+"""The libraries that a framework opens, each with every copy found, so that pure code can tell which one wins."""
+
+from typing import Literal
+
+from envcheck.model.facts import UNKNOWN, Fact, Record
+
+# How a copy is reached. "loaded": already in the process under that name. "stated": a log, a pin or a target says so.
+# "unreached": installed where the loader does not look; putting its folder on the search path would offer it.
+Route = Literal[
+    "LD_PRELOAD", "preload", "loaded", "RPATH", "LD_LIBRARY_PATH", "RUNPATH", "cache", "default", "fallback",
+    "application", "dll-directory", "system", "PATH", "stated", "unreached",
+]  # fmt: skip
+
+# What breaks without the library. "import": any use. "gpu": GPU work fails, or quietly moves to the CPU.
+# "optional": only some features, so a missing copy is no finding but a wrong one may be.
+Need = Literal["import", "gpu", "optional"]
+
+
+class UnmetVersion(Record, frozen=True):
+    """A symbol version that a file asks of the C or C++ runtime which will load, and does not get."""
+
+    needed: str  # "GLIBC_2.28", "GLIBCXX_3.4.29", "CXXABI_1.3.11"
+    needed_by: str
+    provider: str = ""
+    newest: str = ""  # the newest of that family which the provider has
+
+
+class Copy(Record, frozen=True):
+    path: str
+    route: Route
+    folder: str = ""  # the entry of the search path as written there
+    version: Fact[str] = UNKNOWN
+    distribution: str = ""  # the installed package that it belongs to
+    missing_symbols: tuple[str, ...] = ()  # the first few that its users import and it lacks
+    missing_libraries: tuple[str, ...] = ()  # what this copy needs in turn and would not find
+    damage: str = ""  # why the file cannot be loaded whole
+
+
+class Library(Record, frozen=True):
+    name: str  # as it is asked for: "libcudnn.so.9", "libcudnn.so", "cudnn64_7.dll"
+    component: str = ""  # cudnn, cudart, cublas, cublasLt, nccl, nvJitLink, ..., driver, msvc; empty: the framework's
+    role: Literal["main", "core", "part"] = "main"  # cuDNN 8+: the shim; the file that has the version; the engines
+    need: Need = "import"
+    needed_by: str = ""
+    copies: tuple[Copy, ...] = ()  # in search order, the unreached last
+    near_misses: tuple[str, ...] = ()  # when none loads: the component's files under other names (libcudnn.so.8)
+    note: str = ""  # a condition on the verdict, such as "found if the program calls preload_dlls()"
+
+    @property
+    def winner(self) -> Copy | None:
+        return next((copy for copy in self.copies if copy.route != "unreached"), None)

@@ -1,0 +1,76 @@
+"""The part of a snapshot that a target replaces: the system, the driver and the GPUs. Sizes are in bytes."""
+
+from typing import Literal
+
+from envcheck.model.facts import UNKNOWN, Fact, Record
+
+
+class System(Record, frozen=True):
+    os: Fact[str] = UNKNOWN  # linux, windows, macos
+    name: Fact[str] = UNKNOWN  # "Ubuntu 22.04", "Windows Server 2016"
+    kernel: Fact[str] = UNKNOWN
+    arch: Fact[str] = UNKNOWN  # x86_64 or aarch64, whatever the OS calls them
+    hostname: Fact[str] = UNKNOWN
+    glibc: Fact[str] = UNKNOWN  # absent on musl
+    libstdcxx: Fact[str] = UNKNOWN  # the newest GLIBCXX version of the system's copy: "3.4.30"
+    msvc_runtime: Fact[str] = UNKNOWN
+    cpu_flags: Fact[tuple[str, ...]] = UNKNOWN  # the vector extensions only, as /proc/cpuinfo spells them
+    ram: Fact[int] = UNKNOWN
+    ram_available: Fact[int] = UNKNOWN
+    ram_limit: Fact[int] = UNKNOWN  # of the cgroup
+    page_file: Fact[int] = UNKNOWN  # Windows; absent when it is turned off
+    shm: Fact[int] = UNKNOWN
+    container: Fact[str] = UNKNOWN  # docker, podman, kubernetes, apptainer, ...
+    wsl: Fact[int] = UNKNOWN  # 1 or 2
+    jetson: Fact[str] = UNKNOWN  # the Jetson Linux release
+    nvidia_hardware: Fact[tuple[str, ...]] = UNKNOWN  # display and 3D controllers on the PCI bus
+    device_nodes: Fact[tuple[str, ...]] = UNKNOWN  # /dev/nvidia*, /dev/dxg
+
+
+class Answer(Record, frozen=True):
+    """How one of the driver's two libraries answered the call that starts it."""
+
+    outcome: Literal["unasked", "ok", "not-found", "error", "hang", "crash"] = "unasked"
+    code: int | None = None  # nvmlReturn_t or CUresult for "error"; the signal or exit status for "crash"
+    path: str = ""  # the file that loaded, links resolved
+    detail: str = ""
+
+
+class Driver(Record, frozen=True):
+    version: Fact[str] = UNKNOWN
+    kernel_module: Fact[str] = UNKNOWN  # the version of the loaded module
+    cuda_level: Fact[str] = UNKNOWN  # the newest CUDA that the libcuda which really loads offers
+    forward_compatible: bool = False  # that libcuda is from a cuda-compat package
+    nvml: Answer = Answer()
+    cuda: Answer = Answer()
+
+
+class GpuProcess(Record, frozen=True):
+    pid: int
+    name: str = ""  # the program alone, never its arguments
+    memory: int | None = None  # Windows and WSL do not say
+    own: bool = False  # the process that called envcheck's API, or the watched job
+
+
+class Gpu(Record, frozen=True):
+    index: int  # as nvidia-smi numbers it
+    name: Fact[str] = UNKNOWN
+    uuid: Fact[str] = UNKNOWN
+    capability: Fact[str] = UNKNOWN  # "8.6"
+    memory: Fact[int] = UNKNOWN  # of the visible slice under MIG; of the system with unified memory
+    memory_free: Fact[int] = UNKNOWN
+    unified_memory: bool = False
+    mig_slices: Fact[int] = UNKNOWN  # absent when MIG is off; 0 when it is on and no instance exists
+    compute_mode: Fact[str] = UNKNOWN  # default, exclusive, prohibited
+    uncorrected_errors: Fact[int] = UNKNOWN  # ECC, since the driver loaded
+    nvml_error: int | None = None  # what NVML answered in place of this device
+    ordinal: Fact[int] = UNKNOWN  # CUDA's number for it; absent when CUDA does not see it
+    processes: tuple[GpuProcess, ...] = ()
+
+
+class Machine(Record, frozen=True):
+    described: bool = False  # a target, so nothing of the moment is known: free memory, processes, variables
+    system: System = System()
+    driver: Driver = Driver()
+    gpus: Fact[tuple[Gpu, ...]] = UNKNOWN  # one of each kind when a target gives no count
+    gpu_count: Fact[int] = UNKNOWN  # only where it is stated and `gpus` is not the whole list

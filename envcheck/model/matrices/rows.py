@@ -1,0 +1,126 @@
+"""The rows of the matrices. Users keep their own in these forms: only add fields, each with a default."""
+
+from msgspec import Struct
+
+
+class Row(Struct, frozen=True, kw_only=True, rename="kebab", forbid_unknown_fields=True):
+    source: str = ""  # of its group
+    confirmed: bool = True  # an unconfirmed fact never fails a run
+
+
+class CudaRelease(Row, frozen=True, kw_only=True):
+    """Drivers by OS (linux, windows)."""
+
+    cuda: str
+    paired: dict[str, str]  # the first driver to offer this level
+    minimum: dict[str, str]  # the oldest that runs it, by minor-version compatibility
+    disputed: dict[str, str] = {}  # where sources differ, the higher minimum: only warn between the two
+
+
+class Architecture(Row, frozen=True, kw_only=True):
+    capability: str
+    name: str
+    first_cuda: str
+    last_cuda: str | None = None
+    last_driver: str | None = None  # branch
+    tegra: bool = False  # runs only its own SASS, not that of lower minors ...
+    tegra_until_cuda: str | None = None  # ... unless the build's CUDA is at least this
+    same_as: str | None = None  # the capability that it was renamed to or from
+
+
+class GpuModel(Row, frozen=True, kw_only=True):
+    name: str
+    capability: str
+    memory: str | None = None  # where it is sold in one size only
+
+
+class CudnnRange(Row, frozen=True, kw_only=True):
+    first: str
+    last: str
+    cuda: tuple[str, ...]  # the lines that it is built for: "11", "10.2"
+    min_capability: str
+
+
+class HostCompilers(Row, frozen=True, kw_only=True):
+    first: str  # CUDA
+    last: str
+    max_gcc: int | None = None
+    max_clang: int | None = None
+    min_msvc: int | None = None  # _MSC_VER
+    max_msvc: int | None = None
+
+
+class Dtype(Row, frozen=True, kw_only=True):
+    name: str
+    aliases: tuple[str, ...] = ()
+    min_capability: str
+
+
+class LibraryName(Row, frozen=True, kw_only=True):
+    """What a component of the toolkit is called in a range of CUDA releases."""
+
+    component: str
+    first: str
+    last: str
+    linux: str | None = None
+    windows: str | None = None
+    distribution: str | None = None  # the wheel that brings it
+
+
+class Release(Row, frozen=True, kw_only=True):
+    """One build of a series of a framework."""
+
+    distribution: str
+    series: str  # "2.14"
+    latest: str  # its newest release, as it is pinned: "2.14.1", "1.7.2.post97"
+    variant: str = ""  # "cu126", "cpu", "post97"
+    platforms: tuple[str, ...] = ("linux-x86_64",)
+    default: bool = False  # what a plain pin means on the default index, on these platforms
+    index: str | None = None  # where it comes from otherwise
+    extras: tuple[str, ...] = ()  # that bring its CUDA libraries
+    accelerator: str = "cuda"
+    cuda: str | None = None
+    cudnn: str | None = None  # built against
+    pinned_cudnn: str | None = None
+    sass: tuple[str, ...] | None = None
+    ptx: tuple[str, ...] = ()
+    python: str | None = None  # a version specifier
+    glibc: str | None = None
+    cpu_flags: tuple[str, ...] | None = None
+    numpy_abi: int | None = None
+    companions: tuple[str, ...] = ()  # requirements that go with it: "torchvision==0.29.1"
+
+
+class KnownBad(Row, frozen=True, kw_only=True):
+    """A version that is broken, given that everything else stated here holds too."""
+
+    subject: str  # a distribution, or a component such as cudnn
+    first: str
+    last: str
+    why: str
+    instead: str = ""  # a requirement that avoids it
+    severity: str = "error"
+    framework: str | None = None
+    os: str | None = None
+    beside: dict[str, tuple[str, str]] = {}  # other components or distributions, each with first and last
+    capabilities: tuple[str, str] | None = None
+    min_gpus: int = 0
+
+
+class Companion(Row, frozen=True, kw_only=True):
+    """What a package that is built on a framework demands, beyond what its files say."""
+
+    distribution: str
+    first: str | None = None
+    last: str | None = None
+    framework: str = ""
+    cuda_match: str = "major"  # how much of its CUDA must equal the framework's: major, minor, none
+    min_capability: str | None = None
+    requires: tuple[str, ...] = ()
+
+
+class FrameworkFacts(Row, frozen=True, kw_only=True):
+    end_of_life: str | None = None  # a sentence
+    end_of_life_before: str | None = None  # only versions below this one
+    last_gpu_release: dict[str, str] = {}  # by OS; "0" where there never was one
+    no_gpu_advice: dict[str, str] = {}  # by OS

@@ -1,0 +1,36 @@
+"""What a project asks of a machine. Saved in the report under the configuration's own keys."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+GpuNeed = Literal["auto", "required", "none"]
+FailOn = Literal["error", "warning", "never"]
+
+
+class Needs(Struct, frozen=True, rename="kebab"):
+    gpu: GpuNeed = "auto"
+    frameworks: tuple[str, ...] = ()
+    min_gpus: int | None = None
+    min_vram: str | None = None  # sizes stay as typed; `parse_size` accepts them
+    min_free_vram: str | None = None
+    dtypes: tuple[str, ...] = ()
+    builds_extensions: bool = False
+    fail_on: FailOn = "error"
+    strict: bool = False
+    ignore: dict[str, str] = {}  # code to reason
+
+
+class Target(Struct, frozen=True, rename="kebab", forbid_unknown_fields=True):
+    """A machine that is described in the configuration or by flags."""
+
+    report: str | None = None
+    driver: str | None = None
+    gpus: tuple[str, ...] = ()
+    gpu_count: int | None = None
+    os: str | None = None  # linux, unless `report` says otherwise
+    arch: str | None = None
+    python: str | None = None
+    glibc: str | None = None
+    cuda: str | None = None
+    cudnn: str | None = None

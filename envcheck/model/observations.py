@@ -1,0 +1,59 @@
+"""The part of a snapshot that was seen to happen: in a log, in a live check or during a watched job."""
+
+from envcheck.model.facts import Record
+from envcheck.model.findings import Fix, Location, Severity
+
+
+class Symptom(Record, frozen=True):
+    """A root cause that was recognised in a program's output or fate. The rules turn it into a finding."""
+
+    code: str
+    message: str
+    subject: str = ""
+    severity: Severity = "error"
+    evidence: tuple[str, ...] = ()
+    location: Location | None = None
+    fixes: tuple[Fix, ...] = ()
+
+
+class Log(Record, frozen=True):
+    """A log that was read, whether or not it named a cause."""
+
+    name: str
+    last_error: str = ""  # the last real error, which may be a bug in the user's own code
+    last_error_line: int | None = None
+    notes: tuple[str, ...] = ()  # what it shows to be in order: "4708 MB were usable on GPU 0"
+
+
+class LiveResult(Record, frozen=True):
+    framework: str
+    outcome: str  # ok, failed, wrong-result, crash, hang
+    devices: tuple[str, ...] = ()  # where the kernels ran and gave the right result
+    detail: str = ""
+    confirmed: tuple[str, ...] = ()  # libraries that loaded as predicted
+    mispredicted: tuple[str, ...] = ()  # a sentence for each that did not
+
+
+class MemorySeries(Record, frozen=True):
+    """Peaks per interval, in bytes."""
+
+    label: str  # "GPU 0", "host"
+    capacity: int | None = None
+    used: tuple[int, ...] = ()  # by everyone
+    used_by_job: tuple[int, ...] = ()  # empty where the driver does not say
+    trend: str = ""  # flat, growth, spike, other-process
+
+
+class Job(Record, frozen=True):
+    program: str
+    exit_status: int  # negative: killed by that signal
+    seconds: float = 0
+    interval: float = 0  # seconds per point of a series
+    memory: tuple[MemorySeries, ...] = ()
+
+
+class Observations(Record, frozen=True):
+    symptoms: tuple[Symptom, ...] = ()
+    logs: tuple[Log, ...] = ()
+    live: tuple[LiveResult, ...] = ()
+    job: Job | None = None

@@ -1,0 +1,98 @@
+"""The part of a snapshot that is installed or pinned: the interpreter, its distributions and their builds."""
+
+import re
+
+from envcheck.model.facts import UNKNOWN, Fact, Record
+from envcheck.model.findings import Location
+from envcheck.model.libraries import Library, UnmetVersion
+
+
+def canonical(name: str) -> str:
+    return re.sub(r"[-_.]+", "-", name).lower()
+
+
+class Interpreter(Record, frozen=True):
+    version: str
+    path: str = ""  # links not resolved, since that would leave a virtual environment
+    reason: str = ""  # why this one: "--python", "VIRTUAL_ENV", "first on PATH"
+    prefix: str = ""
+    base_prefix: str = ""
+    kind: str = ""  # venv, conda, system
+    manager: str = ""  # what installs into it: pip, uv, uv-project, conda, poetry
+    bits: int = 64
+    sys_path: tuple[str, ...] = ()
+    user_base: str = ""
+
+
+class Distribution(Record, frozen=True):
+    name: str  # canonical
+    version: str  # empty for a requirement that is not pinned
+    folder: str = ""  # its entry of sys.path
+    metadata: str = ""  # the name of its .dist-info or .egg-info there; for conda alone, of its conda-meta record
+    # Read only for the GPU stack:
+    installer: str = ""
+    conda_build: str = ""
+    requires: tuple[str, ...] = ()  # Requires-Dist, markers and all
+    requires_python: str = ""
+    tags: tuple[str, ...] = ()  # of its wheel
+    location: Location | None = None  # of its pin
+
+
+class Kernels(Record, frozen=True):
+    """Targets as nvcc spells them after `sm_` and `compute_`: "86", "90a", "120f"."""
+
+    sass: tuple[str, ...] = ()
+    ptx: tuple[str, ...] = ()
+
+
+class Build(Record, frozen=True):
+    """A framework, or a compiled package that is built on one or on CUDA."""
+
+    name: str  # torch, tensorflow, paddle, jax, onnxruntime, cupy, mxnet, theano; of an extension, its distribution
+    distribution: str
+    version: str  # as the build states it: "2.14.1+cu130"
+    folder: str = ""  # the package that is imported
+    accelerator: Fact[str] = UNKNOWN  # cuda, cpu, rocm, xpu, metal, npu, ...
+    cuda: Fact[str] = UNKNOWN  # built against; the major alone where the build serves a whole line
+    cudnn: Fact[str] = UNKNOWN  # built against; absent when it uses none
+    pinned_cudnn: Fact[str] = UNKNOWN  # the exact version that its own wheel pins or carries
+    kernels: Fact[Kernels] = UNKNOWN  # absent when they are compiled at run time
+    cpu_flags: Fact[tuple[str, ...]] = UNKNOWN  # that it cannot run without
+    python: Fact[str] = UNKNOWN  # a version specifier
+    glibc: Fact[str] = UNKNOWN  # the oldest that it runs on
+    numpy_abi: Fact[int] = UNKNOWN  # 1: breaks under NumPy 2; 2: works under both; absent: uses no NumPy C API
+    cxx11_abi: Fact[bool] = UNKNOWN
+    libraries: Fact[tuple[Library, ...]] = UNKNOWN
+    unmet_versions: Fact[tuple[UnmetVersion, ...]] = UNKNOWN
+    needs_packages: tuple[str, ...] = ()  # requirements for GPU work that its metadata omits: "pygpu>=0.7,<0.8"
+    needs_toolkit: bool = False  # it runs nvcc whatever the project says
+    settings: dict[str, str] = {}  # from its own configuration files
+    location: Location | None = None  # of its pin
+    # Of an extension:
+    framework: str = ""  # the one that it is built on, if any
+    unresolved_symbols: Fact[tuple[str, ...]] = UNKNOWN  # the first few of that framework's that nothing provides
+
+
+class Overlap(Record, frozen=True):
+    """Distributions that installed the same files."""
+
+    folder: str  # relative to the entry of sys.path
+    distributions: tuple[str, ...]  # "name==version"
+    on_disk: str = ""  # the one whose files are there now, where sizes tell
+    files: int = 0
+
+
+class Packages(Record, frozen=True):
+    origin: str = "installed"  # installed, pins, log. From pins or a log, a package that is not listed may be there.
+    lock: str = ""  # the file that the pins came from
+    interpreter: Fact[Interpreter] = UNKNOWN
+    distributions: Fact[tuple[Distribution, ...]] = UNKNOWN  # in import order, so the first of a name wins
+    builds: tuple[Build, ...] = ()
+    extensions: tuple[Build, ...] = ()
+    overlaps: Fact[tuple[Overlap, ...]] = UNKNOWN
+
+    def build(self, name: str) -> Build | None:
+        return next((build for build in self.builds if build.name == name), None)
+
+    def distribution(self, name: str) -> Distribution | None:
+        return next((found for found in self.distributions.value or () if found.name == name), None)

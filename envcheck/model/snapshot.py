@@ -1,0 +1,15 @@
+"""Everything that the rules may know of one machine at one moment."""
+
+from envcheck.model.environment import Environment
+from envcheck.model.facts import Record
+from envcheck.model.machine import Machine
+from envcheck.model.observations import Observations
+from envcheck.model.packages import Packages
+
+
+class Snapshot(Record, frozen=True):
+    machine: Machine = Machine()
+    environment: Environment = Environment()
+    packages: Packages = Packages()
+    observations: Observations = Observations()
+    failed_probes: tuple[str, ...] = ()  # a sentence for each that broke or ran out of time; its facts are unknown

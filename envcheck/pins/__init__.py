@@ -1,0 +1,1 @@
+"""Lock files and described targets to snapshot."""

@@ -1,0 +1,1 @@
+"""Observe a training command."""

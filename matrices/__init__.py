@@ -1,0 +1,1 @@
+"""Compatibility facts, each group with its source."""
