@@ -52,9 +52,12 @@ class Build(Record, frozen=True):
     distribution: str
     version: str  # as the build states it: "2.14.1+cu130"
     folder: str = ""  # the package that is imported
+    damage: str = ""  # why it cannot be imported at all, worded to follow its name: "lacks its compiled module ..."
     accelerator: Fact[str] = UNKNOWN  # cuda, cpu, rocm, xpu, metal, npu, ...
+    gpu_variables: dict[str, str] = {}  # when only a setting keeps it on the CPU: what undoes that; "" unsets
     cuda: Fact[str] = UNKNOWN  # built against; the major alone where the build serves a whole line
     cudnn: Fact[str] = UNKNOWN  # built against; absent when it uses none
+    cudnn_exact: bool = False  # it refuses any other cuDNN, even a newer patch
     pinned_cudnn: Fact[str] = UNKNOWN  # the exact version that its own wheel pins or carries
     kernels: Fact[Kernels] = UNKNOWN  # absent when they are compiled at run time
     cpu_flags: Fact[tuple[str, ...]] = UNKNOWN  # that it cannot run without
