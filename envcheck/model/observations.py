@@ -41,7 +41,8 @@ class MemorySeries(Record, frozen=True):
     capacity: int | None = None
     used: tuple[int, ...] = ()  # by everyone
     used_by_job: tuple[int, ...] = ()  # empty where the driver does not say
-    trend: str = ""  # flat, growth, spike, other-process
+    trend: str = ""  # flat, growth, spike, other-process; empty when the run was too short to tell
+    summary: str = ""  # the trend in words, to follow the label: "grew steadily from 2.0 GiB to 22.1 GiB"
 
 
 class Job(Record, frozen=True):
@@ -50,6 +51,7 @@ class Job(Record, frozen=True):
     seconds: float = 0
     interval: float = 0  # seconds per point of a series
     memory: tuple[MemorySeries, ...] = ()
+    ending: str = ""  # to follow the program's name: "exited with status 1", "was killed by SIGKILL"
 
 
 class Observations(Record, frozen=True):
