@@ -1,11 +1,25 @@
 """The rows of the matrices. Users keep their own in these forms: only add fields, each with a default."""
 
+from collections.abc import Hashable, Iterable
+
 from msgspec import Struct
 
 
 class Row(Struct, frozen=True, kw_only=True, rename="kebab", forbid_unknown_fields=True):
     source: str = ""  # of its group
     confirmed: bool = True  # an unconfirmed fact never fails a run
+
+    def identity(self) -> Hashable:
+        """A user's row replaces a built-in one with the same identity."""
+        return id(self)
+
+    def problems(self) -> Iterable[str]:
+        """What is wrong beyond the shape. Asked of users' rows on load, and of ours by the tests."""
+        return ()
+
+
+class About(Row, frozen=True, kw_only=True):
+    checked: str  # the day on which the rows were last held against their sources
 
 
 class CudaRelease(Row, frozen=True, kw_only=True):
@@ -15,6 +29,9 @@ class CudaRelease(Row, frozen=True, kw_only=True):
     paired: dict[str, str]  # the first driver to offer this level
     minimum: dict[str, str]  # the oldest that runs it, by minor-version compatibility
     disputed: dict[str, str] = {}  # where sources differ, the higher minimum: only warn between the two
+
+    def identity(self) -> Hashable:
+        return self.cuda
 
 
 class Architecture(Row, frozen=True, kw_only=True):
@@ -27,11 +44,26 @@ class Architecture(Row, frozen=True, kw_only=True):
     tegra_until_cuda: str | None = None  # ... unless the build's CUDA is at least this
     same_as: str | None = None  # the capability that it was renamed to or from
 
+    def identity(self) -> Hashable:
+        return self.capability
+
+
+class KernelFamily(Row, frozen=True, kw_only=True):
+    target: str  # "100f"
+    capabilities: tuple[str, ...]
+
+    def identity(self) -> Hashable:
+        return self.target
+
 
 class GpuModel(Row, frozen=True, kw_only=True):
     name: str
     capability: str
     memory: str | None = None  # where it is sold in one size only
+    aliases: tuple[str, ...] = ()
+
+    def identity(self) -> Hashable:
+        return self.name.lower()
 
 
 class CudnnRange(Row, frozen=True, kw_only=True):
@@ -39,6 +71,10 @@ class CudnnRange(Row, frozen=True, kw_only=True):
     last: str
     cuda: tuple[str, ...]  # the lines that it is built for: "11", "10.2"
     min_capability: str
+    newest: str | None = None  # the last of the range, as its wheels are pinned: "9.10.2.21"
+
+    def identity(self) -> Hashable:
+        return self.first, self.last, self.cuda
 
 
 class HostCompilers(Row, frozen=True, kw_only=True):
@@ -49,11 +85,17 @@ class HostCompilers(Row, frozen=True, kw_only=True):
     min_msvc: int | None = None  # _MSC_VER
     max_msvc: int | None = None
 
+    def identity(self) -> Hashable:
+        return self.first, self.last
+
 
 class Dtype(Row, frozen=True, kw_only=True):
     name: str
     aliases: tuple[str, ...] = ()
     min_capability: str
+
+    def identity(self) -> Hashable:
+        return self.name
 
 
 class LibraryName(Row, frozen=True, kw_only=True):
@@ -66,6 +108,9 @@ class LibraryName(Row, frozen=True, kw_only=True):
     windows: str | None = None
     distribution: str | None = None  # the wheel that brings it
 
+    def identity(self) -> Hashable:
+        return self.component, self.first, self.last
+
 
 class Release(Row, frozen=True, kw_only=True):
     """One build of a series of a framework."""
@@ -73,15 +118,22 @@ class Release(Row, frozen=True, kw_only=True):
     distribution: str
     series: str  # "2.14"
     latest: str  # its newest release, as it is pinned: "2.14.1", "1.7.2.post97"
+    first: str | None = None  # its oldest, where the row does not hold from the start of the series
     variant: str = ""  # "cu126", "cpu", "post97"
     platforms: tuple[str, ...] = ("linux-x86_64",)
     default: bool = False  # what a plain pin means on the default index, on these platforms
     index: str | None = None  # where it comes from otherwise
     extras: tuple[str, ...] = ()  # that bring its CUDA libraries
+    same_extras: tuple[str, ...] = ()  # other spellings of those
+    local_extras: tuple[str, ...] = ()  # that choose this build and leave the libraries to the system
+    plugin: str | None = None  # the distribution that turns the default build into this one
     accelerator: str = "cuda"
     cuda: str | None = None
     cudnn: str | None = None  # built against
-    pinned_cudnn: str | None = None
+    pinned_cudnn: str | None = None  # the exact version that it pins or carries
+    cudnn_requirement: str | None = None  # what it asks for instead, by itself or through `extras`
+    no_cudnn: bool = False  # it uses none
+    compiles_kernels: bool = False  # at run time, for whatever GPU it meets
     sass: tuple[str, ...] | None = None
     ptx: tuple[str, ...] = ()
     python: str | None = None  # a version specifier
@@ -89,6 +141,10 @@ class Release(Row, frozen=True, kw_only=True):
     cpu_flags: tuple[str, ...] | None = None
     numpy_abi: int | None = None
     companions: tuple[str, ...] = ()  # requirements that go with it: "torchvision==0.29.1"
+    unconfirmed: tuple[str, ...] = ()  # the keys of an otherwise confirmed row that are not: "sass", "glibc"
+
+    def sure_of(self, key: str) -> bool:
+        return self.confirmed and key not in self.unconfirmed
 
 
 class KnownBad(Row, frozen=True, kw_only=True):
@@ -106,6 +162,9 @@ class KnownBad(Row, frozen=True, kw_only=True):
     capabilities: tuple[str, str] | None = None
     min_gpus: int = 0
 
+    def identity(self) -> Hashable:
+        return self.subject, self.first, self.last, self.framework, self.os
+
 
 class Companion(Row, frozen=True, kw_only=True):
     """What a package that is built on a framework demands, beyond what its files say."""
@@ -118,9 +177,27 @@ class Companion(Row, frozen=True, kw_only=True):
     min_capability: str | None = None
     requires: tuple[str, ...] = ()
 
+    def identity(self) -> Hashable:
+        return self.distribution, self.first, self.last
+
+
+class CompanionRelease(Row, frozen=True, kw_only=True):
+    """What the metadata of a companion's wheel on the default index says, for when it is only pinned."""
+
+    distribution: str
+    version: str
+    requires: tuple[str, ...] = ()  # of its framework
+    cuda: str | None = None  # of the linux-x86_64 wheel
+
+    def identity(self) -> Hashable:
+        return self.distribution, self.version
+
 
 class FrameworkFacts(Row, frozen=True, kw_only=True):
     end_of_life: str | None = None  # a sentence
     end_of_life_before: str | None = None  # only versions below this one
     last_gpu_release: dict[str, str] = {}  # by OS; "0" where there never was one
     no_gpu_advice: dict[str, str] = {}  # by OS
+    components: tuple[str, ...] = ()  # of the system's toolkit, that a build which brings no libraries opens
+    unversioned_names: bool = False  # on Linux it opens libcudnn.so, and so takes whatever version is there
+    local_versions: bool = False  # its builds state their variant after a plus: 2.14.1+cu130
