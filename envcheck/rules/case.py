@@ -1,0 +1,131 @@
+"""What every rule is given, and the readings of a snapshot that several of them share."""
+
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from typing import Any
+
+from msgspec import Struct
+
+from envcheck import frameworks
+from envcheck.model.facts import Fact
+from envcheck.model.findings import Finding, Severity, Skipped
+from envcheck.model.machine import Gpu
+from envcheck.model.matrices import Matrices
+from envcheck.model.needs import Needs
+from envcheck.model.packages import Build, Distribution
+from envcheck.model.snapshot import Snapshot
+from envcheck.rules.visibility import VARIABLE, Selection, select
+
+
+class Passed(Struct, frozen=True):
+    code: str
+
+
+Results = Iterator[Finding | Passed | Skipped]
+
+
+class Case:
+    def __init__(self, snapshot: Snapshot, needs: Needs, matrices: Matrices) -> None:
+        self.snapshot, self.needs, self.matrices = snapshot, needs, matrices
+        self.machine, self.environment, self.packages = snapshot.machine, snapshot.environment, snapshot.packages
+        self.system, self.driver = snapshot.machine.system, snapshot.machine.driver
+        self.gpus = snapshot.machine.gpus.value or ()
+        self.builds = snapshot.packages.builds
+        self.cuda_builds = tuple(build for build in self.builds if build.accelerator.value == "cuda")
+        self.compiled = (*self.builds, *snapshot.packages.extensions)
+        self.findings: list[Finding] = []
+
+    def raised(self, *codes: str, subject: str | None = None) -> bool:
+        """Whether an earlier rule found one of these."""
+        return any(found.code in codes and subject in (None, found.subject) for found in self.findings)
+
+    @cached_property
+    def distributions(self) -> dict[str, Distribution]:
+        return {found.name: found for found in reversed(self.packages.distributions.value or ())}
+
+    def framework_of(self, subject: str) -> str | None:
+        for build in self.compiled:
+            if build.distribution == subject:
+                return build.name if build in self.builds else build.framework or None
+        return frameworks.name_of(subject)
+
+    # Is there a GPU?
+
+    @cached_property
+    def nvidia_present(self) -> bool:
+        """Any sign of NVIDIA hardware or of its driver. A toolkit's stub is neither."""
+        answers = (self.driver.nvml, self.driver.cuda)
+        facts: tuple[Fact[Any], ...] = (
+            self.machine.gpus,
+            self.system.nvidia_hardware,
+            self.system.jetson,
+            self.driver.version,
+            self.driver.kernel_module,
+        )
+        return (
+            any(fact.value for fact in facts)
+            or any(a.outcome not in ("unasked", "not-found") and not is_stub(a.path, a.code) for a in answers)
+            or (self.driver.cuda.outcome == "unasked" and bool(self.driver.cuda_level.value))
+        )
+
+    @cached_property
+    def nvidia_absent(self) -> bool:
+        """Looked for and not there, as opposed to a log or a lock file that does not say."""
+        looked = self.driver.cuda.outcome != "unasked" or self.machine.gpus.absent or self.system.os.value == "macos"
+        return looked and not self.nvidia_present
+
+    @cached_property
+    def selection(self) -> Selection:
+        return select(None if self.machine.described else self.environment.variable(VARIABLE), self.gpus)
+
+    @cached_property
+    def visible(self) -> tuple[Gpu, ...]:
+        """The working GPUs that a job would see, in CUDA's order. CUDA's own answer outranks our reading."""
+        working = [gpu for gpu in self.selection.gpus if gpu.nvml_error is None]
+        if self.machine.described or all(gpu.ordinal.unknown for gpu in self.gpus):
+            return tuple(working)
+        seen = [gpu for gpu in self.gpus if gpu.ordinal.value is not None]
+        return tuple(sorted(seen, key=lambda gpu: gpu.ordinal.value or 0))
+
+    @cached_property
+    def gpu_rules_apply(self) -> bool:
+        return not self.nvidia_absent and not (self.selection.hides_all and self.needs.gpu != "required")
+
+    @property
+    def why_no_gpus(self) -> str:
+        return self.machine.gpus.reason or ("no GPU is visible" if self.gpus else "the GPUs are not known")
+
+    @property
+    def driver_os(self) -> str:
+        """Whose driver numbers count: under WSL they are those of Windows."""
+        return "windows" if self.system.wsl.value or self.system.os.value == "windows" else "linux"
+
+    # The design's table of severities.
+
+    @property
+    def gpu_broken(self) -> Severity:
+        return "info" if self.needs.gpu == "none" else "error"
+
+    @property
+    def maybe_deliberate(self) -> Severity | None:
+        severities: dict[str, Severity] = {"auto": "warning", "required": "error"}
+        return severities.get(self.needs.gpu)
+
+
+def is_stub(path: str, code: int | None) -> bool:
+    return code == 34 or "/stubs/" in path  # CUDA_ERROR_STUB_LIBRARY, which old toolkits' stubs do not return
+
+
+def at_most_warning(severity: Severity, *facts: Fact[Any], confirmed: bool = True) -> Severity:
+    """An unconfirmed fact never fails a run."""
+    doubtful = not confirmed or any("unconfirmed" in fact.source for fact in facts)
+    return "warning" if doubtful and severity == "error" else severity
+
+
+def about(build: Build, code: str, severity: Severity, message: str, evidence: Iterable[str] = ()) -> Finding:
+    notes = tuple(dict.fromkeys(filter(None, evidence)))
+    return Finding(code, severity, build.distribution, message, notes, location=build.location)
+
+
+def lacking(code: str, what: str, fact: Fact[Any]) -> Skipped:
+    return Skipped(code, f"{what} is not known" + (f": {fact.reason}" if fact.reason else ""))

@@ -1,0 +1,70 @@
+"""Does a compiled package fit the framework that it is built on?"""
+
+from collections.abc import Iterator
+
+from envcheck.model.packages import Build
+from envcheck.model.versions import same, shorten
+from envcheck.rules.case import Case, Passed, Results, about, at_most_warning
+from envcheck.rules.wording import listed, named, sourced
+
+_CAUSES = ("package-version-mismatch", "package-cuda-mismatch", "extension-abi-mismatch", "package-missing")
+
+
+def already_broken(case: Case, build: Build) -> bool:
+    """An extension for another framework build lacks libraries and symbols too, and one for another Python never loads."""
+    causes = (*_CAUSES, "python-unsupported") if build in case.packages.extensions else ("python-unsupported",)
+    return any(f.severity == "error" and f.code in causes and f.subject == build.distribution for f in case.findings)
+
+
+def _pairs(case: Case) -> Iterator[tuple[Build, Build]]:
+    for extension in case.packages.extensions:
+        framework = case.packages.build(extension.framework)
+        if framework and not already_broken(case, extension):
+            yield extension, framework
+
+
+def cuda(case: Case) -> Results:
+    code = "package-cuda-mismatch"
+    for extension, framework in _pairs(case):
+        row = case.matrices.companion(extension.distribution, extension.version)
+        kinds = (extension.accelerator.value, framework.accelerator.value)
+        theirs, ours = shorten(extension.cuda.value or ""), shorten(framework.cuda.value or "")
+        lost = [lib.name for lib in extension.libraries.value or () if not lib.winner and lib.need == "import"]
+        parts = {"major": 1, "minor": 2}.get(row.cuda_match if row else "", 0)
+        evidence = [
+            sourced(f"the CUDA of {extension.name}", extension.cuda),
+            lost and f"it will not find {listed(lost)}",
+        ]
+        notes = [note for note in evidence if isinstance(note, str)]
+        if kinds == ("cuda", "cpu") and (lost or parts):
+            message = f"{named(extension)} was built for CUDA, but {named(framework)} is a CPU-only build"
+            yield about(extension, code, "error" if lost else "warning", message, notes)
+        elif kinds == ("cpu", "cuda") and parts:
+            if case.nvidia_present and case.gpu_rules_apply and (severity := case.maybe_deliberate):
+                message = f"{named(extension)} is a CPU-only build, so its operators fail on {named(framework)}'s GPU"
+                yield about(extension, code, severity, message, [sourced("this", extension.accelerator)])
+        elif kinds == ("cuda", "cuda") and theirs and ours:
+            # With no known check of its own, another major is a fault only if its runtime is not there.
+            parts = parts or (1 if lost else 0)
+            if same(shorten(theirs, parts), shorten(ours, parts)):
+                yield Passed(code)
+            else:
+                message = f"{named(extension)} was built for CUDA {theirs}, but {named(framework)} for CUDA {ours}"
+                confirmed = bool(lost) or not row or row.confirmed
+                severity = at_most_warning("error", extension.cuda, framework.cuda, confirmed=confirmed)
+                yield about(extension, code, severity, message, notes)
+
+
+def abi(case: Case) -> Results:
+    code = "extension-abi-mismatch"
+    for extension, framework in _pairs(case):
+        symbols = extension.unresolved_symbols.value
+        theirs, ours = extension.cxx11_abi.value, framework.cxx11_abi.value
+        if symbols:
+            message = f"{named(extension)} was compiled against another build than {named(framework)}"
+            evidence = [f"nothing provides its symbol {symbol}" for symbol in symbols[:3]]
+            if None not in (theirs, ours) and theirs != ours:
+                evidence.append(f"it has _GLIBCXX_USE_CXX11_ABI={int(bool(theirs))}, the framework {int(bool(ours))}")
+            yield about(extension, code, "error", message, evidence)
+        elif symbols is not None:
+            yield Passed(code)

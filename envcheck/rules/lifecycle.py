@@ -1,0 +1,73 @@
+"""Versions that are known to be broken, or are no longer maintained."""
+
+from envcheck.model.findings import Finding, Severity
+from envcheck.model.matrices.rows import KnownBad
+from envcheck.model.packages import Build
+from envcheck.model.versions import numbers, older, within
+from envcheck.rules.case import Case, Passed, Results, about, at_most_warning
+from envcheck.rules.cudnn import loaded_version
+from envcheck.rules.wording import named
+
+CODE = "known-bad-version"
+
+
+def known_bad(case: Case) -> Results:
+    for build in case.builds:
+        yield Passed(CODE)
+        for row in case.matrices.known_bad:
+            version = _version_of(case, build, row.subject)
+            if version and _spans(version, row.first, row.last) and _conditions_hold(case, build, row):
+                yield from _known_bad(case, build, row, version)
+
+
+def _known_bad(case: Case, build: Build, row: KnownBad, version: str) -> Results:
+    package = case.distributions.get(row.subject)
+    severities: dict[str, Severity] = {"error": "error" if package else case.gpu_broken, "warning": "warning"}
+    severity = at_most_warning(severities.get(row.severity, "info"), confirmed=row.confirmed)
+    message, evidence = f"{row.subject} {version} is known to be bad: {row.why}", (f"source: {row.source}",)
+    if package:
+        yield Finding(CODE, severity, row.subject, message, evidence, location=package.location)
+    elif case.gpu_rules_apply:
+        yield about(build, CODE, severity, f"{named(build)} will load {message}", evidence)
+
+
+def _spans(version: str, first: str, last: str) -> bool:
+    """A version too coarse to place, as "9.10" against 9.10.0 to 9.10.0, is given the benefit of the doubt."""
+    coarse = len(numbers(version)) < max(len(numbers(first)), len(numbers(last)))
+    return within(version, first, last) and not (coarse and not (older(first, version) and older(version, last)))
+
+
+def _version_of(case: Case, build: Build, subject: str) -> str | None:
+    if subject == "cudnn":
+        return loaded_version(build)
+    if subject == "driver":
+        return case.driver.version.value
+    if subject == build.distribution:
+        return build.version
+    for library in build.libraries.value or ():
+        # libcublas does not state its version; libcublasLt, which ships with it, does.
+        if library.component in (subject, f"{subject}Lt") and library.winner and library.winner.version.value:
+            return library.winner.version.value
+    package = case.distributions.get(subject)
+    return package.version if package else None
+
+
+def _conditions_hold(case: Case, build: Build, row: KnownBad) -> bool:
+    capabilities = [gpu.capability.value for gpu in case.visible if gpu.capability.value]
+    return (
+        row.framework in (None, build.name)
+        and row.os in (None, case.system.os.value)
+        and (case.machine.gpu_count.value or len(case.visible)) >= row.min_gpus
+        and (not row.capabilities or any(within(capability, *row.capabilities) for capability in capabilities))
+        and all(
+            (version := _version_of(case, build, other)) is not None and numbers(version) and within(version, *span)
+            for other, span in row.beside.items()
+        )
+    )
+
+
+def end_of_life(case: Case) -> Results:
+    for build in case.builds:
+        facts = case.matrices.framework(build.name)
+        if facts.end_of_life and (not facts.end_of_life_before or older(build.version, facts.end_of_life_before)):
+            yield about(build, "end-of-life", "info", f"{named(build)} is at its end of life", [facts.end_of_life])

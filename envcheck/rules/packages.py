@@ -1,0 +1,135 @@
+"""Are the packages there, once each, in versions that go together? This covers the GPU stack and nothing else."""
+
+from envcheck import frameworks
+from envcheck.frameworks.stack import in_stack
+from envcheck.model.findings import Finding, Severity, Skipped
+from envcheck.model.packages import Build, Distribution, Overlap, canonical
+from envcheck.model.versions import numbers, shorten
+from envcheck.rules.case import Case, Passed, Results, about, at_most_warning, lacking
+from envcheck.rules.requirements import allows, applies, name_in, specifier_in
+from envcheck.rules.wording import listed, named, sourced
+
+MISMATCH = "package-version-mismatch"
+
+
+def required(case: Case) -> Results:
+    packages, interpreter = case.packages, case.packages.interpreter.value
+    whole = packages.origin != "log" and packages.distributions.value is not None
+    for name in case.needs.frameworks:
+        if packages.build(name):
+            yield Passed("package-missing")
+        elif not whole or any(frameworks.name_of(other) == name for other in case.distributions):
+            yield Skipped("package-missing", f"whether {frameworks.title(name)} is installed is not known")
+        else:
+            place = packages.lock or (interpreter.path if interpreter else "") or "this environment"
+            state = "pinned in" if packages.origin == "pins" else "installed for"
+            message = f"the project needs {frameworks.title(name)}, which is not {state} {place}"
+            yield Finding("package-missing", "error", name, message)
+    if whole and packages.origin == "installed" and (case.needs.gpu == "required" or case.gpu_rules_apply):
+        for build in case.builds:
+            yield from _unstated_needs(case, build)
+
+
+def _unstated_needs(case: Case, build: Build) -> Results:
+    for requirement in build.needs_packages:
+        found = case.distributions.get(name_in(requirement))
+        need = f"{named(build)} needs {requirement} to use the GPU"
+        if found is None:
+            yield about(build, "package-missing", case.gpu_broken, f"{need}, and it is not installed")
+        elif not allows(specifier_in(requirement), found.version):
+            yield about(build, MISMATCH, case.gpu_broken, f"{need}, but {found.version} is installed")
+        else:
+            yield Passed("package-missing")
+
+
+def overlaps(case: Case) -> Results:
+    found = case.packages.overlaps
+    if found.value is None:
+        if case.builds and case.packages.origin == "installed":
+            yield lacking("package-conflict", "which distributions share files", found)
+        return
+    if case.builds:
+        yield Passed("package-conflict")
+    for overlap in found.value:
+        yield _overlap(case, overlap)
+
+
+def _overlap(case: Case, overlap: Overlap) -> Finding:
+    pins = [pin.partition("==") for pin in overlap.distributions]
+    names = [canonical(name) for name, _, _ in pins]
+    build = next((build for build in case.builds if build.name in map(frameworks.name_of, names)), None)
+    message = f"{listed(overlap.distributions)} install into the same folder, {overlap.folder}"
+    evidence = [f"the files there now are those of {overlap.on_disk}"] if overlap.on_disk else []
+    severity: Severity = "warning"
+    if build and build.accelerator.value == "cpu" and len(set(names)) > 1:
+        evidence.append(f"so {named(build)} is a CPU-only build")
+        if case.needs.gpu == "required" or (case.needs.gpu == "auto" and case.nvidia_present):
+            severity = "error"
+    elif build and case.packages.origin == "pins":
+        evidence.append("which of them works depends on the order of installation")
+    subject = build.distribution if build else next(iter(names), overlap.folder)
+    return Finding("package-conflict", severity, subject, message, tuple(evidence), location=build and build.location)
+
+
+def numpy_abi(case: Case) -> Results:
+    code, numpy = "numpy-abi-mismatch", case.distributions.get("numpy")
+    if numpy is None or not numbers(numpy.version):
+        return
+    for build in case.compiled:
+        if numbers(numpy.version) < (2,) or build.numpy_abi.absent or (build.numpy_abi.value or 0) >= 2:
+            yield Passed(code)
+        elif build.numpy_abi.value == 1:
+            message = f"{named(build)} was compiled for NumPy 1, but NumPy is {numpy.version}"
+            yield about(
+                build, code, at_most_warning("error", build.numpy_abi), message, [sourced("this", build.numpy_abi)]
+            )
+        elif build in case.builds:
+            yield lacking(code, f"the NumPy that {named(build)} was compiled for", build.numpy_abi)
+
+
+def requirements(case: Case) -> Results:
+    for user in case.distributions.values():
+        if not in_stack(user.name) or _overwritten(case, user):
+            continue
+        for requirement in user.requires:
+            name = name_in(requirement)
+            # NVIDIA's wheels are judged by the files that load: a pin that is off by a patch harms nobody.
+            if in_stack(name) and not name.startswith(("nvidia-", "cuda-")) and "extra" not in requirement:
+                yield from _requirement(case, user, name, requirement)
+
+
+def _overwritten(case: Case, user: Distribution) -> bool:
+    overlaps = case.packages.overlaps.value or ()
+    return any(pin.startswith(f"{user.name}==") for overlap in overlaps for pin in overlap.distributions)
+
+
+def _requirement(case: Case, user: Distribution, name: str, requirement: str) -> Results:
+    found, specifier = case.distributions.get(name), specifier_in(requirement)
+    framework = frameworks.name_of(name)
+    who = f"{user.name} {user.version}"
+    if found is None:
+        inside_one = framework == frameworks.name_of(user.name)  # as jax needs jaxlib
+        provided = not framework or (not inside_one and case.packages.build(framework))
+        if not provided and case.packages.origin == "installed" and applies(requirement, case):
+            yield Finding(
+                "package-missing", "error", user.name, f"{who} needs {name}{specifier}, which is not installed"
+            )
+    elif not specifier or allows(specifier, found.version):
+        yield Passed(MISMATCH)
+    elif applies(requirement, case) and not (name == "numpy" and case.raised("numpy-abi-mismatch", subject=user.name)):
+        state = "pinned" if case.packages.origin == "pins" else "installed"
+        message = f"{who} needs {name}{specifier}, but {found.version} is {state}"
+        severity = _mismatch_severity(case, user, found, specifier)
+        yield Finding(MISMATCH, severity, user.name, message, location=user.location or found.location)
+
+
+def _mismatch_severity(case: Case, user: Distribution, found: Distribution, specifier: str) -> Severity:
+    """Compiled code breaks on another series of its framework. Other bounds are often just caution."""
+    framework = frameworks.name_of(found.name)
+    if case.packages.origin == "pins" or (framework and framework == frameworks.name_of(user.name)):
+        return "error"  # the installer refuses the first; the framework's own start-up check the second
+    extension = next((build for build in case.packages.extensions if build.distribution == user.name), None)
+    same_series = specifier.startswith("==") and shorten(specifier) == shorten(found.version)
+    if framework and extension and (extension.unresolved_symbols.value or not same_series):
+        return "error"
+    return "warning"

@@ -1,0 +1,106 @@
+"""Can this Python, C runtime and CPU run the builds?"""
+
+import re
+
+from envcheck.model.libraries import UnmetVersion
+from envcheck.model.packages import Build
+from envcheck.model.versions import numbers, older, shorten
+from envcheck.rules.case import Case, Passed, Results, about, at_most_warning, lacking
+from envcheck.rules.extensions import already_broken
+from envcheck.rules.requirements import allows
+from envcheck.rules.wording import listed, named, sourced
+
+
+def python(case: Case) -> Results:
+    code, interpreter = "python-unsupported", case.packages.interpreter.value
+    if interpreter is None:
+        if case.builds:
+            yield lacking(code, "the version of Python", case.packages.interpreter)
+        return
+    for build in case.compiled:
+        installed = case.distributions.get(build.distribution) if case.packages.origin == "installed" else None
+        compiled_for = _compiled_for(installed.tags) if installed else set()
+        specifier = (installed.requires_python if installed else "") or build.python.value
+        # What an installer put there, or what a log shows running, outranks a table of official wheels.
+        only_a_table = not (installed and installed.requires_python) and case.packages.origin != "pins"
+        if compiled_for and shorten(interpreter.version) not in compiled_for:
+            message = f"{named(build)} was compiled for Python {listed(compiled_for)}, not {interpreter.version}"
+            yield about(build, code, "error", message, [f"it is imported from {build.folder}" if build.folder else ""])
+        elif compiled_for or (only_a_table and build.python.source.startswith("matrices")):
+            yield Passed(code)
+        elif specifier and not allows(specifier, interpreter.version):
+            message = f"{named(build)} needs Python {specifier}, not {interpreter.version}"
+            yield about(build, code, at_most_warning("error", build.python), message, [sourced("this", build.python)])
+        elif specifier or installed:
+            yield Passed(code)
+        elif build in case.builds:
+            yield lacking(code, f"the range of Pythons for {named(build)}", build.python)
+
+
+def _compiled_for(tags: tuple[str, ...]) -> set[str]:
+    """The versions in ABI tags such as cp311-cp311-linux_x86_64; none if one of the tags fits many."""
+    found = [re.match(r"cp\d+-cp(\d)(\d+)", tag) for tag in tags]
+    return {f"{match[1]}.{match[2]}" for match in found if match} if all(found) else set()
+
+
+def runtimes(case: Case) -> Results:
+    if case.system.os.value in ("windows", "macos"):
+        return
+    glibc = case.system.glibc
+    for build in case.compiled:
+        if already_broken(case, build):
+            continue
+        unmet = build.unmet_versions.value
+        of_libc = [need for need in unmet or () if need.needed.startswith("GLIBC_")]
+        if of_cxx := [need for need in unmet or () if need not in of_libc]:
+            yield from _unmet(build, "libstdcxx-too-old", of_cxx)
+        elif unmet is not None:
+            yield Passed("libstdcxx-too-old")
+        if of_libc:
+            yield from _unmet(build, "glibc-too-old", of_libc)
+        elif unmet is not None and not case.machine.described:
+            yield Passed("glibc-too-old")  # the files outrank a wheel's tag
+        elif build.glibc.value and glibc.value:
+            if older(glibc.value, build.glibc.value):
+                message = f"{named(build)} needs glibc {build.glibc.value}, but the system has {glibc.value}"
+                severity = at_most_warning("error", build.glibc)
+                yield about(build, "glibc-too-old", severity, message, [sourced("the need", build.glibc)])
+            else:
+                yield Passed("glibc-too-old")
+        elif build in case.builds and not build.glibc.absent:
+            what, fact = (f"the glibc that {named(build)} needs", build.glibc) if glibc.value else ("glibc", glibc)
+            yield lacking("glibc-too-old", what, fact)
+
+
+def _unmet(build: Build, code: str, unmet: list[UnmetVersion]) -> Results:
+    worst = max(unmet, key=lambda need: (need.needed.startswith("GLIBC"), numbers(need.needed)))
+    library = "C library" if code == "glibc-too-old" else "libstdc++"
+    has = f"stops at {worst.newest}" if worst.newest else "lacks it"
+    message = f"{named(build)} needs {worst.needed}, but the {library} that will load {has}"
+    evidence = [f"{worst.needed_by} asks for it" + (f" from {worst.provider}" if worst.provider else "")]
+    yield about(build, code, "error", message, evidence)
+
+
+def cpu(case: Case) -> Results:
+    code, flags = "cpu-instructions-missing", case.system.cpu_flags
+    if case.system.arch.value not in ("x86_64", None) or (case.machine.described and flags.value is None):
+        return
+    for build in case.builds:
+        needed = build.cpu_flags.value
+        if build.cpu_flags.absent or needed == ():
+            yield Passed(code)
+        elif needed is None:
+            yield lacking(code, f"the set of instructions that {named(build)} needs", build.cpu_flags)
+        elif flags.value is None:
+            yield lacking(code, "the CPU's set of instructions", flags)
+        elif lacks := [flag.upper() for flag in needed if flag not in flags.value]:
+            message = (
+                f"{named(build)} needs a CPU with {listed(lacks)}, so its import will end in an illegal instruction"
+            )
+            evidence = [
+                f"this CPU has {listed(flags.value, 12) or 'no vector extensions'}",
+                sourced("the need", build.cpu_flags),
+            ]
+            yield about(build, code, at_most_warning("error", build.cpu_flags), message, evidence)
+        else:
+            yield Passed(code)

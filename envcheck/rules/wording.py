@@ -1,0 +1,79 @@
+"""Phrases that the rules share."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from envcheck import frameworks
+from envcheck.model.facts import Fact
+from envcheck.model.libraries import Copy, Library
+from envcheck.model.machine import Gpu
+from envcheck.model.packages import Build
+
+OS_NAMES = {"linux": "Linux", "windows": "Windows", "macos": "macOS"}
+
+_ROUTES = {
+    "LD_PRELOAD": "LD_PRELOAD names it",
+    "preload": "the framework loads it by its path",
+    "loaded": "it is loaded already",
+    "RPATH": "an RPATH names its folder",
+    "LD_LIBRARY_PATH": "its folder is on LD_LIBRARY_PATH",
+    "RUNPATH": "a RUNPATH names its folder",
+    "cache": "the loader's cache lists it",
+    "default": "it is in a default folder of the loader",
+    "fallback": "the framework looks in its folder",
+    "application": "it is beside python.exe",
+    "dll-directory": "its folder is one of the package's DLL directories",
+    "system": "it is in a Windows system folder",
+    "PATH": "its folder is on PATH",
+}
+
+
+def named(build: Build) -> str:
+    title = frameworks.title(build.name) if build.name in frameworks.NAMES else build.name
+    return f"{title} {build.version}".rstrip()
+
+
+def listed(items: Iterable[object], most: int = 8) -> str:
+    words = list(dict.fromkeys(map(str, items)))
+    if len(words) > most:
+        words[most - 1 :] = [f"{len(words) - most + 1} more"]
+    return " and ".join(filter(None, (", ".join(words[:-1]), *words[-1:])))
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def gpus_named(gpus: Sequence[Gpu], described: bool = False) -> str:
+    """ "GPU 0 (Tesla M40)", "GPUs 0 and 1 (A100)"; a described machine's GPUs have no numbers that mean anything."""
+    names = listed(gpu.name.value for gpu in gpus if gpu.name.value)
+    if described:
+        return f"the {names or 'GPU'}"
+    numbers = f"GPU{'s' if len(gpus) > 1 else ''} {listed(gpu.index for gpu in gpus)}"
+    return f"{numbers} ({names})" if names else numbers
+
+
+def sourced(what: str, fact: Fact[Any]) -> str:
+    return f"{what} is from {fact.source}" if fact.source else ""
+
+
+def why_it_wins(library: Library) -> list[str]:
+    """The winner with its reason, then the first few other copies."""
+    winner = library.winner
+    if winner is None:
+        return []
+    if winner.route == "stated":
+        return [sourced("the version that loads", winner.version)]
+    others = [copy for copy in library.copies if copy.path != winner.path]
+    reason = _ROUTES[winner.route]
+    if winner.route in ("PATH", "LD_LIBRARY_PATH") and (rival := next(iter(others), None)):
+        if rival.route == winner.route:
+            reason = f"its folder comes first on {winner.route}"
+        elif rival.route == "RUNPATH":
+            reason += ", which outranks the package's RUNPATH"
+    return [f"{winner.path} wins because {reason}", *(_also(copy) for copy in others[:3])]
+
+
+def _also(copy: Copy) -> str:
+    what = f"version {copy.version.value}" if copy.version.value else "another copy"
+    return f"{what} is also installed, {'off the search path, ' if copy.route == 'unreached' else ''}as {copy.path}"
