@@ -1,0 +1,137 @@
+"""The report in a terminal: what is there, what is wrong, and the count."""
+
+from collections.abc import Iterator, Sequence
+
+from envcheck.model.findings import Finding, Fix
+from envcheck.model.observations import Observations
+from envcheck.model.report import Report
+from envcheck.reports import inventory, wording
+from envcheck.reports.inventory import Row
+from envcheck.reports.style import Style, cells, pad, plain
+
+__all__ = ["Block", "assemble", "beyond_findings", "plain", "render", "table"]
+
+Block = list[str]
+
+_MARGIN = 6  # the labels of a finding's lines end here
+_FLEET_FINDINGS = 4  # of many machines, the rest take a line for each code
+_FLEET_LINES = 10
+
+
+def render(report: Report, style: Style) -> str:
+    if report.drift is None:
+        blocks = [*_inventory(report, style), *beyond_findings(report, style), *_findings(report, style)]
+    else:
+        from envcheck.reports import fleet
+
+        blocks = [table(fleet.rows(report), style), *_findings(report, style), *beyond_findings(report, style)]
+    if style.verbose:
+        from envcheck.reports import details
+
+        blocks += details.blocks(report, style)
+    return assemble([*blocks, _remarks(report, style), _verdict(report, style)]) + "\n"
+
+
+def assemble(blocks: Sequence[Block]) -> str:
+    return "\n\n".join("\n".join(block) for block in blocks if block)
+
+
+def beyond_findings(report: Report, style: Style) -> list[Block]:
+    """The drift between machines, or what was observed on one. Other formats show these as they are."""
+    if report.drift is not None:
+        from envcheck.reports import fleet
+
+        return [fleet.drift(report, style), fleet.exclusion(report, style)]
+    seen = [each.observations for each in report.snapshots.values() if each.observations != Observations()]
+    if not seen:
+        return []
+    from envcheck.reports import observed
+
+    return [block for observations in seen for block in observed.blocks(observations, style)]
+
+
+def table(rows: Sequence[Row], style: Style) -> Block:
+    margin = max((cells(plain(row.label)) for row in rows), default=0) + 2
+    column = max((cells(plain(row.text)) for row in rows if row.used is not None), default=0) + 2
+    lines = []
+    for row in rows:
+        label = pad(plain(row.label), margin)
+        if row.used is None:
+            lines += style.hang(label, row.text, "bold")
+            continue
+        gauge = f"{style.bar(row.used)}  {row.memory}"
+        if margin + column + 12 + len(row.memory) <= style.width:
+            lines.append(style.paint(label, "bold") + pad(plain(row.text), column) + gauge)
+        else:
+            lines += [*style.hang(label, row.text, "bold"), " " * margin + gauge]
+    return lines
+
+
+def _inventory(report: Report, style: Style) -> Iterator[Block]:
+    for name, rows in inventory.overview(report, style.verbose):
+        yield ([style.paint(plain(name), "info")] if name and rows else []) + table(rows, style)
+
+
+def _findings(report: Report, style: Style) -> Iterator[Block]:
+    findings, cures = wording.worst_first(report), wording.Cures()
+    shown = len(findings) if report.drift is None or style.verbose else _FLEET_FINDINGS
+    for finding in findings[:shown]:
+        yield _finding(finding, cures.split(finding), report, style)
+    if findings[shown:]:
+        yield _finding_counts(findings[shown:], report, style)
+
+
+def _finding(finding: Finding, fixes: list[Fix], report: Report, style: Style) -> Block:
+    heading = f"{finding.severity}[{plain(finding.code)}]: "
+    lines = style.hang(heading, finding.message, finding.severity, "bold", indent=_MARGIN + 2)
+    limit = 10**9 if style.verbose else max(style.width - 20, 40)
+    for label, text in wording.remarks(finding, report, limit):
+        if label != "note" or finding.code != "node-drift" or report.drift is None:  # that table follows
+            lines += style.hang(f"{label:>{_MARGIN}}: ", text, "dim")
+    for number, fix in enumerate(fixes):
+        lines += style.hang(f"{'or' if number else 'fix':>{_MARGIN}}: ", wording.fix_summary(fix), "good")
+        # On a line of their own and never wrapped, so that they can be pasted.
+        lines += [" " * (_MARGIN + 4) + style.paint(plain(command), "command") for command in fix.commands]
+    return lines
+
+
+def _finding_counts(findings: list[Finding], report: Report, style: Style) -> Block:
+    groups: dict[tuple[str, str], dict[str, None]] = {}
+    for finding in findings:
+        groups.setdefault((finding.severity, finding.code), {}).update(dict.fromkeys(finding.machines))
+    lines = [style.paint(f"and {wording.count(len(findings), 'more finding')} (-v shows them)", "dim")]
+    for (severity, code), names in list(groups.items())[:_FLEET_LINES]:
+        lines += style.hang(f"{severity}[{plain(code)}] ", f"on {wording.machines(list(names), 50)}", severity)
+    return lines
+
+
+def _remarks(report: Report, style: Style) -> Block:
+    lines = []
+    for label, texts in (
+        ("waived", [wording.waiver(waived) for waived in report.waived]),
+        ("note", report.notes),
+    ):
+        shown = texts if style.verbose else texts[:_FLEET_LINES]
+        for text in shown:
+            lines += style.hang(f"{label}: ", text, "dim")
+        if len(texts) > len(shown):
+            lines.append(style.paint(f"{label}: {len(texts) - len(shown):,} more (-v lists them)", "dim"))
+    return lines
+
+
+def _verdict(report: Report, style: Style) -> Block:
+    severities = {finding.severity for finding in report.findings}
+    role = (
+        "error"
+        if report.status == "fail" or "error" in severities
+        else "warning"
+        if "warning" in severities
+        else "good"
+    )
+    hint = " (-v lists them)" if (report.passed or report.skipped) and not style.verbose else ""
+    if report.status == "inconclusive":
+        headline = style.hang("inconclusive: ", report.headline or "nothing could be checked", "warning", "bold")
+        counted = report.findings or report.passed or report.skipped or report.waived
+        return headline + ([wording.tally(report) + style.paint(hint, "dim")] if counted else [])
+    headline = style.hang(f"{report.status}: ", report.headline, role, "bold") if report.headline else []
+    return [*headline, style.paint(wording.tally(report), role) + style.paint(hint, "dim")]
