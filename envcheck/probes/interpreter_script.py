@@ -1,0 +1,38 @@
+# mypy: ignore-errors
+"""An interpreter describes itself in the lines that `answers` reads. It imports only what start-up already has."""
+
+import os
+import sys
+
+
+def describe():
+    site = sys.modules.get("site")
+    yield "version", "%d.%d.%d" % tuple(sys.version_info[:3])
+    yield "executable", sys.executable or ""
+    yield "prefix", sys.prefix
+    yield "base_prefix", getattr(sys, "real_prefix", None) or getattr(sys, "base_prefix", sys.prefix)
+    yield "bits", "64" if sys.maxsize > 2**32 else "32"
+    yield "user_base", getattr(site, "USER_BASE", None) or ""
+    yield "stdlib", os.path.dirname(getattr(os, "__file__", None) or "")
+    if getattr(sys.flags, "isolated", 0) or sys.flags.ignore_environment:
+        yield "isolated", ""
+    for entry in sys.path:
+        if isinstance(entry, (str, type("".encode("ascii").decode("ascii")))):
+            yield "path", entry
+
+
+def encode(text):
+    if sys.version_info[0] > 2:
+        return text.encode("utf-8", "surrogatepass") if sys.platform == "win32" else os.fsencode(text)
+    if sys.platform == "win32" and isinstance(text, str):
+        text = text.decode("mbcs")
+    return text if isinstance(text, str) else text.encode("utf-8")
+
+
+if __name__ == "__main__":
+    if sys.path and os.path.realpath(sys.path[0]) == os.path.dirname(os.path.realpath(__file__)):
+        del sys.path[0]
+    for key, value in list(describe()) + [("done", "")]:
+        digits = "".join(["%02x" % byte for byte in bytearray(encode(value))])
+        os.write(1, ("@envcheck %s %s\n" % (key, digits)).encode("ascii"))
+    os._exit(0)  # start-up code may have left a thread or an exit handler that never ends
