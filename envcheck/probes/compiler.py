@@ -37,7 +37,7 @@ def identify(banner: str, path: str) -> Compiler | None:
         return Compiler("clang", found[1], path)
     # "g++ (Ubuntu 11.4.0-1ubuntu1~22.04) 11.4.0": the packager's version comes first, in brackets.
     found = re.search(r"\) ([0-9]+\.[0-9]+(?:\.[0-9]+)?)", first) or re.search(r" ([0-9]+\.[0-9]+\.[0-9]+)$", first)
-    is_gcc = "Free Software Foundation" in banner or re.match(r"(\S*-)?(gcc|g\+\+|c\+\+|cc)\b", first)
+    is_gcc = "Free Software Foundation" in banner or re.match(r"(\S*-)?(gcc|g\+\+|c\+\+|cc)[ -]", first)
     return Compiler("gcc", found[1], path) if found and is_gcc else None
 
 

@@ -4,13 +4,10 @@
 It runs on envcheck's own interpreter, writes what `answers` reads, and creates no CUDA context.
 """
 
+import ctypes
+import os
 import sys
-
-del sys.path[: int(not (sys.flags.isolated or getattr(sys.flags, "safe_path", False)))]
-
-import ctypes  # noqa: E402
-import os  # noqa: E402
-from ctypes import byref, c_int, c_uint, c_ulonglong  # noqa: E402
+from ctypes import byref, c_int, c_uint, c_ulonglong
 
 WINDOWS = sys.platform == "win32"
 WSL_LIBRARIES = "/usr/lib/wsl/lib"
@@ -159,7 +156,7 @@ class Nvml:
         info = (c_uint * 64)()  # every form starts with 16 bytes of text, the domain, the bus and the slot
         for name in ("nvmlDeviceGetPciInfo_v3", "nvmlDeviceGetPciInfo_v2"):
             if hasattr(self.library, name) and getattr(self.library, name)(gpu, info) == 0:
-                for key, value in zip(("domain", "bus", "slot"), info[4:7]):  # noqa: B905
+                for key, value in zip(("domain", "bus", "slot"), info[4:7], strict=True):
                     say(key, value)
                 return
 
@@ -174,7 +171,8 @@ class Nvml:
                 say("process", process.pid, size, self.program(process.pid))
 
     def processes(self, gpu, stem):
-        for name, entry in ((stem + "_v3", MigProcess), (stem + "_v2", MigProcess), (stem, Process)):
+        # The newest form is not the first choice: early R535 drivers changed the size of its entries.
+        for name, entry in ((stem + "_v2", MigProcess), (stem + "_v3", MigProcess), (stem, Process)):
             if hasattr(self.library, name):
                 for room in (256, 65536):
                     count, found = c_uint(room), (entry * room)()

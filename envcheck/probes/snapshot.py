@@ -138,16 +138,20 @@ class _Probes:
         python = packages.interpreter.value
         if python is None:
             return replace(packages, distributions=unknown(packages.interpreter.reason))
-        from envcheck.probes import builds, distributions
+        from envcheck.probes import distributions
 
         found = self._task("the installed packages", lambda: distributions.find(python)).result()
         if found is None:
             return replace(packages, distributions=unknown(self.failures[-1]))
         listed = replace(packages, distributions=known(found, "sys.path"))
-        # A little sooner, so that it can hand over what it has.
-        deadline = self._deadline - min(0.2, (self._deadline - time.monotonic()) / 10)
-        task = self._task("the frameworks", lambda: builds.inspect(listed, here, self.environ, matrices, deadline))
-        return task.result() or listed
+
+        def inspect() -> Packages:
+            from envcheck.probes import builds
+
+            margin = min(0.2, (self._deadline - time.monotonic()) / 10)  # in which to hand over what it has
+            return builds.inspect(listed, here, self.environ, matrices, self._deadline - margin)
+
+        return self._task("the frameworks", inspect).result() or listed
 
     def with_driver(self, machine: Machine, query: driver.Query, own_process: bool) -> Machine:
         on_linux = machine.system.os.value == "linux"

@@ -12,6 +12,7 @@ from collections.abc import Mapping
 
 from envcheck.model.facts import Fact, absent, known, unknown
 from envcheck.model.machine import System
+from envcheck.model.sizes import MIB
 
 _VERSION_KEY = r"SOFTWARE\Microsoft\Windows NT\CurrentVersion"
 _MEMORY_KEY = r"SYSTEM\CurrentControlSet\Control\Session Manager\Memory Management"
@@ -58,7 +59,7 @@ def _memory() -> tuple[Fact[int], Fact[int], Fact[int]]:
     if not _kernel32.GlobalMemoryStatusEx(status):
         return (unknown(f"{source} failed"),) * 3
     ram, available, commit_limit = status[1:4]
-    if commit_limit > ram:
+    if commit_limit > ram + MIB:
         page_file = known(commit_limit - ram, source)
     else:
         files = _registry(_MEMORY_KEY, "PagingFiles")
@@ -70,7 +71,7 @@ def _memory() -> tuple[Fact[int], Fact[int], Fact[int]]:
 def _cpu_flags() -> Fact[tuple[str, ...]]:
     flags = tuple(sorted(flag for flag, number in _FEATURES.items() if _kernel32.IsProcessorFeaturePresent(number)))
     # Before Windows 10 2004 everything after SSE2 is denied, whatever the processor has.
-    if "ssse3" not in flags and _kernel32.GetEnabledXStateFeatures() & _XSTATE_AVX:
+    if "avx" not in flags and _kernel32.GetEnabledXStateFeatures() & _XSTATE_AVX:
         return unknown("the processor has AVX, but this Windows is too old to list its extensions")
     return known(flags, "IsProcessorFeaturePresent")
 
