@@ -30,6 +30,7 @@ _BEARS_ON = {
     "toolkit": ("toolkit-", "host-compiler"),
 }  # fmt: skip
 _NAMED = 4
+_SENTENCES = 200
 
 
 def unreachable(snapshot: Snapshot) -> bool:
@@ -42,24 +43,23 @@ def failing(report: Report) -> list[str]:
     return [name for name in report.snapshots if name in bad]
 
 
-def find_drift(snapshots: Mapping[str, Snapshot], findings: Sequence[Finding]) -> tuple[Drift, ...]:
+def find_drift(snapshots: Mapping[str, Snapshot], findings: Mapping[str, Sequence[Finding]]) -> tuple[Drift, ...]:
     """What bears on a finding comes first, then what matters to a job, then the rest."""
-    reported = {name: snapshot for name, snapshot in snapshots.items() if not unreachable(snapshot)}
-    suspects = list(_suspects(findings, len(reported)))
+    suspects = list(_suspects(findings))
     found = [
         Drift(aspect.label, variants, _bearing(aspect, variants, suspects), aspect.matters and _known(variants) > 1)
         for part in PARTS
-        for aspect, variants in _differences(part, reported)
+        for aspect, variants in _differences(part, snapshots)
     ]
     return tuple(sorted(found, key=lambda drift: (not drift.bears_on, not drift.matters)))
 
 
 def outliers(drift: Drift) -> list[str] | None:
     """The machines that are known to differ from the most common value; None on a tie."""
-    first, *others = [variant for variant in drift.variants if variant.value is not None]
-    if others and len(others[0].machines) == len(first.machines):
+    known = [variant for variant in drift.variants if variant.value is not None]
+    if len(known) > 1 and len(known[0].machines) == len(known[1].machines):
         return None
-    return [name for variant in others for name in variant.machines]
+    return [name for variant in known[1:] for name in variant.machines]
 
 
 def drift_finding(drifts: Sequence[Drift]) -> Finding | None:
@@ -123,17 +123,19 @@ def _differences(part: Part, snapshots: Mapping[str, Snapshot]) -> Iterator[tupl
             yield aspect, tuple(sorted(variants, key=lambda each: (each.value is None, -len(each.machines))))
 
 
-def _suspects(findings: Sequence[Finding], total: int) -> Iterator[tuple[str, set[str], str]]:
-    """Each code that only some machines have, with those machines and what its findings say."""
-    by_code: dict[str, list[Finding]] = {}
-    for finding in findings:
-        if finding.severity != "info" and finding.code != UNREACHABLE:
-            by_code.setdefault(finding.code, []).append(finding)
-    for code, group in by_code.items():
-        affected = {name for finding in group for name in finding.machines}
-        said = {text for finding in group[:100] for text in (finding.subject, finding.message, *finding.evidence)}
-        if len(affected) < total:
-            yield code, affected, "\n".join([code, *said]).lower()
+def _suspects(findings: Mapping[str, Sequence[Finding]]) -> Iterator[tuple[str, set[str], str]]:
+    """Each code that only some machines have, with those machines and what the first of its findings say."""
+    affected: dict[str, set[str]] = {}
+    said: dict[str, set[str]] = {}
+    for name, found in findings.items():
+        for finding in found:
+            if finding.severity != "info":
+                affected.setdefault(finding.code, set()).add(name)
+                if len(said.setdefault(finding.code, {finding.code})) < _SENTENCES:
+                    said[finding.code].update((finding.subject, finding.message, *finding.evidence))
+    for code, names in affected.items():
+        if len(names) < len(findings):
+            yield code, names, "\n".join(said[code]).lower()
 
 
 def _bearing(aspect: Aspect, variants: Sequence[Variant], suspects: list[tuple[str, set[str], str]]) -> tuple[str, ...]:

@@ -30,7 +30,7 @@ def rows(report: Report) -> list[Row]:
 
 
 def drift(report: Report, style: Style) -> Block:
-    drifts = report.drift or ()
+    drifts = [each for each in report.drift or () if each.variants]
     reported = sum(not comparison.unreachable(snapshot) for snapshot in report.snapshots.values())
     if not drifts:
         return [style.paint("The machines that reported do not differ", "good")] if reported > 1 else []
@@ -80,7 +80,7 @@ def _values(drift: Drift, style: Style) -> list[str]:
 def _where_they_differ(values: list[str], limit: int) -> list[str]:
     """Search paths are long, and mostly alike."""
     long = [value for value in values if len(value) > limit]
-    common = os.path.commonprefix(long) if len(long) > 1 else ""
+    common = os.path.commonprefix(long) if len(long) > 1 else ""  # noqa: RUF071 (letter by letter is meant)
     start = max(common.rfind(":"), common.rfind(";")) if len(common) > limit // 2 else 0
     start = start if start > 3 else max(len(common) - limit // 2, 0)
     return [clip("..." + value[start:] if start > 3 and value in long else value, limit) for value in values]

@@ -15,6 +15,7 @@ _FOR_FINDINGS = 14_000
 _FOR_TABLE = 4_000
 _FOR_SECTION = 6_000
 _LONGEST_TEXT = 1_000
+_LINKED = r"@\w|#\d|GH-\d|://|www\.|:[a-z_]+:"
 _STYLE = Style(width=120)
 
 
@@ -97,7 +98,7 @@ def _replay(report: Report, room: int) -> str:
 
 
 def _as_many_as_fit(items: Iterator[str], total: int, room: int, by: str, noun: str) -> str:
-    kept = []
+    kept: list[str] = []
     for item in items:
         room -= len(item) + len(by)
         if room < 0:
@@ -140,6 +141,10 @@ def _text(text: str) -> str:
 
 
 def _word(word: str) -> str:
-    if re.search(r"@\w|#\d|GH-\d|://|www\.|:\w+:", word):
-        return _code(word.replace("|", "\\|"))
+    # In a table, a code span cannot hold a bar.
+    pieces = re.split(r"(\\*\|)", word)
+    return "".join(_code(piece) if re.search(_LINKED, piece) else _escape(piece) for piece in pieces)
+
+
+def _escape(word: str) -> str:
     return re.sub(r"[\\`*\[\]<>|~$&#!]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", word)

@@ -1,6 +1,7 @@
 """What was seen to happen: logs, live checks, and a watched job's memory over time."""
 
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 
 from envcheck.model.observations import Job, LiveResult, Log, MemorySeries, Observations
 from envcheck.model.sizes import format_size
@@ -16,7 +17,6 @@ _TRENDS = {
     "spike": "a sudden spike",
     "other-process": "another process arrived",
 }
-_SIGNALS = {2: "SIGINT", 4: "SIGILL", 6: "SIGABRT", 8: "SIGFPE", 9: "SIGKILL", 11: "SIGSEGV", 15: "SIGTERM"}
 _CHARTS = 3
 _HEIGHT = 4
 _COLUMNS = 60
@@ -52,13 +52,7 @@ def _live_rows(result: LiveResult) -> Iterator[Row]:
 
 
 def _fate(job: Job) -> str:
-    status = job.exit_status
-    if status < 0:
-        fate = f"was killed by {_SIGNALS.get(-status, f'signal {-status}')}"
-    else:
-        # Windows ends a crashed process with an NTSTATUS, which people know in hexadecimal.
-        fate = f"exited with status {status if status < 256 else f'0x{status:X}'}" if status else "finished"
-    return f"{job.program} {fate} after {duration(job.seconds)}"
+    return f"{job.program} {job.ending or f'exited with status {job.exit_status}'} after {duration(job.seconds)}"
 
 
 def _charts(job: Job, style: Style) -> Iterator[Block]:
@@ -77,7 +71,7 @@ def _charts(job: Job, style: Style) -> Iterator[Block]:
 
 def _peak_row(series: MemorySeries) -> Row:
     peak = joined(f"peak {format_size(max(series.used))}", series.capacity and format_size(series.capacity), by=" of ")
-    return Row(f"{series.label} memory", joined(_TRENDS.get(series.trend, series.trend), peak))
+    return Row(f"{series.label} memory", series.summary or joined(_TRENDS.get(series.trend, series.trend), peak))
 
 
 def _ceiling(series: MemorySeries) -> int:
@@ -111,4 +105,4 @@ def _chart(series: MemorySeries, seconds: float, style: Style) -> Block:
 def _resample(values: Sequence[int], columns: int) -> list[int]:
     """Peaks, so that a short spike is never averaged away."""
     starts = [column * len(values) // columns for column in range(columns + 1)]
-    return [max(values[start : max(end, start + 1)]) for start, end in zip(starts, starts[1:], strict=False)]
+    return [max(values[start : max(end, start + 1)]) for start, end in pairwise(starts)]

@@ -49,21 +49,37 @@ def load(path: str | os.PathLike[str]) -> Report:
 
 
 def parse(text: str, name: str) -> Report:
-    """JSON, or any text with an embedded report in it."""
-    if re.match(r'\s*\{\s*(?:["}]|$)', text):
-        return decode(text, name)
+    """JSON, or any text with a report in it."""
+    problem = "is not an envcheck report" if text.strip() else "is empty"
+    fault = InputError(f"{name}: {problem}; make one with `envcheck run -o report.json` or `-o report.md`")
+    if text.lstrip().startswith("{"):
+        try:
+            return decode(text, name)
+        except InputError as error:
+            fault = error  # unless the report is further down
     report = find_embedded(text, name)
     if report is None:
-        problem = "is not an envcheck report" if text.strip() else "is empty"
-        raise InputError(f"{name}: {problem}; make one with `envcheck run -o report.json` or `-o report.md`")
+        raise fault
     return report
 
 
 def find_embedded(text: str, name: str) -> Report | None:
+    """The snapshot of a Markdown report, or a JSON report that was pasted whole."""
     from envcheck.reports import embedded
 
     document = embedded.unpack(text, name)
-    return None if document is None else decode(document, f"{name}: embedded report")
+    if document is not None:
+        return decode(document, f"{name}: embedded report")
+    opening = re.search(r'\{\s{0,40}"schema": ?\d+,\s{0,40}"envcheck":', text)
+    if not opening:
+        return None
+    import json
+
+    try:
+        end = json.JSONDecoder().raw_decode(text, opening.start())[1]
+    except (ValueError, RecursionError):
+        return None  # a log may hold a piece of one
+    return decode(text[opening.start() : end], name)
 
 
 def decode(text: str, name: str) -> Report:

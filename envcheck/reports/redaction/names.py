@@ -20,7 +20,7 @@ _HOSTNAME = r"(?P<host>[A-Za-z0-9](?:[\w.-]{0,253}[A-Za-z0-9])?)"
 _HOMES = (
     r"(?i)(?P<parent>(?:(?<![\w.~-])(?:[a-z]:|/[\w.-]{1,32})?|-[LI])(?:/home\d?/|/Users/|\\+home\\+)"
     r"|[a-z]:\\+(?:Users|Documents and Settings)\\+)"
-    rf"(?P<user>(?<=\\){_NAME}(?:[ '][\w.-]{{1,32}}){{1,3}}(?=[\\>])|{_NAME}(?:~\d)?)"
+    rf"(?P<user>(?<!home/){_NAME}(?:[ '][\w.-]{{1,32}}){{1,3}}(?=[\\/>])|{_NAME}(?:~\d)?)"
 )
 _DEEP_HOMES = rf"(?P<parent>/(?:home\d?|[Uu]sers)/)(?P<user>{_NAME})"
 # A prompt, an ssh destination or an address; not memcpy@GLIBC_2.14, python@3.11 or q@k.T.

@@ -16,15 +16,17 @@ class Uuids:
     def __init__(self, report: Report) -> None:
         snapshots = report.snapshots.values()
         uuids = list(dict.fromkeys(uuid for snapshot in snapshots for uuid in _uuids(snapshot)))
-        entries = [(entry, snapshot) for snapshot in snapshots for entry in _entries(snapshot)]
+        entries: dict[str, list[str]] = {}
+        for snapshot in snapshots:
+            entries |= {entry: entries.get(entry) or _matches(entry, snapshot) for entry in _entries(snapshot)}
         # CUDA takes any prefix of a UUID, so no stand-in may be the start of another.
-        self._digits = len(str(len(uuids) + len({entry for entry, each in entries if not _matches(entry, each)})))
+        self._digits = len(str(len(uuids) + sum(not matches for matches in entries.values())))
         self._issued = 0
         self._stand_ins = {uuid: self._issue() for uuid in uuids}
         self._starts = {uuid[:_SHORTEST_IN_PROSE].lower(): uuid for uuid in uuids}
-        for entry, snapshot in entries:
+        for entry, matches in entries.items():
             if entry not in self._stand_ins:
-                self._stand_ins[entry] = self._select(_matches(entry, snapshot))
+                self._stand_ins[entry] = self._select(matches)
 
     def hide(self, text: str) -> str:
         if text in self._stand_ins:
