@@ -1,7 +1,6 @@
 """Words for the user's shell.
 
-A word is either bare or in double quotes, never in single ones, so that redaction can put a variable in place of
-the home folder and leave a command that still works.
+A word is either bare or in double quotes, where a variable can stand for the home folder of a redacted path.
 """
 
 import re
@@ -21,8 +20,6 @@ _ESCAPES = {
     "cmd": {},
 }
 _HOME = {"posix": "$HOME", "fish": "$HOME", "csh": "${HOME}", "cmd": "%USERPROFILE%", "powershell": "$env:USERPROFILE"}
-_USER = {"posix": "${USER}", "fish": '$USER""', "csh": "${USER}", "cmd": "%USERNAME%", "powershell": "${env:USERNAME}"}
-_HOST = {"csh": "`hostname`", "cmd": "%COMPUTERNAME%", "powershell": "${env:COMPUTERNAME}"}
 
 
 class Unquotable(ValueError):
@@ -55,28 +52,3 @@ def quote(word: str, shell: str) -> str:
 def command(words: Sequence[str], shell: str) -> str:
     line = " ".join(quote(word, shell) for word in words)
     return f"& {line}" if shell == "powershell" and line.startswith('"') else line
-
-
-def without_identity(line: str, shell: str, *, home: str = "", user: str = "", host: str = "") -> str:
-    """The same command, with variables where its paths named the home folder, the user or the host."""
-    flags = re.IGNORECASE if shell in WINDOWS_SHELLS else 0
-    home = home.rstrip("/\\")
-    names = ((user, _USER[shell]), (host, _HOST.get(shell, "$(hostname)")))
-    patterns = [(rf"(?<![\w/\\.-]){_written(home, shell)}(?![^/\\\":; ])", _HOME[shell])] if len(home) > 2 else []
-    patterns += [
-        (rf"(?<![^\W_])(?<![$%{{]){_written(name, shell)}(?![^\W_]|\w*=)", variable) for name, variable in names if name
-    ]
-    if not patterns:
-        return line
-    any_pattern = re.compile("|".join(f"({pattern})" for pattern, _ in patterns), flags)
-
-    def in_word(word: re.Match[str]) -> str:
-        if "://" in word[0] or not any(separator in word[0] for separator in "/\\"):
-            return word[0]  # a user may be called pip or torch
-        return any_pattern.sub(lambda found: patterns[(found.lastindex or 1) - 1][1], word[0])
-
-    return re.sub(r'(?:"[^"]*"|\S)+', in_word, line)
-
-
-def _written(text: str, shell: str) -> str:
-    return re.escape("".join(_ESCAPES[shell].get(char, char) for char in text))

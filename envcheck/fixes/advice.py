@@ -1,0 +1,228 @@
+"""What to do where no change could be tried on the snapshot, or none passed. None of this is marked as checked."""
+
+from collections.abc import Callable, Iterator
+
+from envcheck import frameworks
+from envcheck.fixes import advice_on_machines as machines
+from envcheck.fixes import installers
+from envcheck.fixes.change import subject_of
+from envcheck.fixes.commands import unchecked
+from envcheck.fixes.proposals.packages import ONLY_ON_CONDA_FORGE
+from envcheck.fixes.search_path import variable_of
+from envcheck.fixes.steps import Run, SetVariable
+from envcheck.model.findings import Finding, Fix
+from envcheck.model.versions import numbers, shorten
+from envcheck.rules.case import Case
+from envcheck.rules.requirements import name_in
+
+Advice = Iterator[Fix]
+
+
+def advice(finding: Finding, case: Case) -> tuple[Fix, ...]:
+    if finding.code in _PLAIN:
+        return tuple(map(Fix, _PLAIN[finding.code]))
+    giver = _GIVERS.get(finding.code) or machines.GIVERS.get(finding.code)
+    return tuple(giver(finding, case)) if giver else ()
+
+
+def _recommend(summary: str, finding: Finding, case: Case) -> Fix:
+    framework = case.framework_of(finding.subject) or (case.builds[0].name if len(case.builds) == 1 else "")
+    words = ["envcheck", "recommend", *([framework] if framework in frameworks.NAMES else [])]
+    interpreter = case.packages.interpreter.value
+    if case.packages.origin == "installed" and installers.python_of(interpreter) != "python":
+        words += ["--python", installers.python_of(interpreter)]
+    if case.machine.described:
+        return Fix(
+            f"{summary}; `{' '.join(words[:3])}` with this target finds one, or the smallest change that would help"
+        )
+    return unchecked(f"{summary}; this finds one, or the smallest change that would help", case, Run(tuple(words)))
+
+
+def _another_build(what: str) -> Callable[[Finding, Case], Advice]:
+    return lambda finding, case: iter([_recommend(f"install a build {what}", finding, case)])
+
+
+def _for_the_driver(finding: Finding, case: Case) -> Advice:
+    yield _recommend("install a build for a CUDA that this driver offers", finding, case)
+    yield from machines.newer_driver(finding, case)
+
+
+def _for_the_gpu(finding: Finding, case: Case) -> Advice:
+    build = subject_of(finding, case)
+    if finding.subject == "driver":
+        yield Fix("describe the target with a driver branch that still supports its GPUs")
+    elif build in case.packages.extensions:
+        yield Fix(f"build {finding.subject} from source on this GPU, use a release that supports it, or do without it")
+    else:
+        yield _recommend("install a build that supports this GPU", finding, case)
+
+
+def _gpu_build(finding: Finding, case: Case) -> Advice:
+    framework = case.framework_of(finding.subject)
+    if framework and (hint := case.matrices.framework(framework).no_gpu_advice.get(case.system.os.value or "")):
+        yield Fix(hint)
+    elif case.system.jetson.value:
+        yield Fix("install NVIDIA's build for this JetPack release; the usual indexes have none for a Jetson")
+    else:
+        yield _recommend("install a build for CUDA", finding, case)
+    if case.needs.gpu == "auto":
+        yield Fix('if the CPU is what you want, say so with --gpu none, or gpu = "none" in the configuration')
+
+
+def _system_libraries(finding: Finding, case: Case) -> Advice:
+    build = subject_of(finding, case)
+    cuda, cudnn = (shorten(build.cuda.value or ""), shorten(build.cudnn.value or "")) if build else ("", "")
+    variable, interpreter = variable_of(case.snapshot), case.packages.interpreter.value
+    wanted = f"cuDNN {cudnn}, or a later {shorten(cudnn, 1)}.x," if cudnn else "the cuDNN that it was built for,"
+    if finding.code != "cudnn-version-mismatch":
+        wanted = f"CUDA {cuda}" + (f" and {wanted}" if cudnn else ",") if cuda else "the CUDA that it was built for,"
+    elif cuda:
+        wanted += f" for CUDA {cuda},"
+    if case.packages.origin == "pins":
+        yield Fix(f"install {wanted.rstrip(',')} on that machine")
+        return
+    if interpreter and interpreter.kind == "conda" and interpreter.prefix and cuda and numbers(cuda) < (12,):
+        specs = (f"cudatoolkit={cuda}", *([f"cudnn>={cudnn},<{numbers(cudnn)[0] + 1}"] if cudnn else []))
+        words = (*installers.conda("install", case.snapshot), "--channel=conda-forge", *specs)
+        yield unchecked(f"install {wanted.rstrip(',')} into the conda environment", case, Run(words))
+    yield Fix(f"install {wanted} and put its folder first on {variable}")
+
+
+def _library_conflict(finding: Finding, case: Case) -> Advice:
+    variable = variable_of(case.snapshot)
+    yield Fix(f"take other copies of CUDA and cuDNN off {variable}, so that those installed with the framework load")
+
+
+def _missing_package(finding: Finding, case: Case) -> Advice:
+    build, interpreter = subject_of(finding, case), case.packages.interpreter.value
+    by_conda = [one for one in (build.needs_packages if build else ()) if name_in(one) in ONLY_ON_CONDA_FORGE]
+    if by_conda and interpreter and interpreter.kind == "conda" and interpreter.prefix:
+        words = (*installers.conda("install", case.snapshot), "--channel=conda-forge", *by_conda)
+        yield unchecked(f"install {name_in(by_conda[0])} from conda-forge", case, Run(words))
+    elif by_conda:
+        yield Fix(f"use a conda environment with {by_conda[0]} from conda-forge; pip cannot install it")
+    elif build and build.damage:
+        yield Fix(f"remove what is left of {build.distribution}, or what hides it, and install it again")
+    elif frameworks.name_of(finding.subject):
+        yield _recommend("install a build that suits this machine", finding, case)
+    else:
+        yield Fix("install it for the interpreter that runs the job, with `python -m pip` and not a bare `pip`")
+
+
+def _rebuild(finding: Finding, case: Case) -> Advice:
+    extension = next((one for one in case.packages.extensions if one.distribution == finding.subject), None)
+    framework = case.packages.build(extension.framework) if extension else None
+    installed = case.distributions.get(framework.distribution) if framework else None
+    if not extension or not installed:
+        yield Fix("install the framework and the packages that are built on it in one command, from one index")
+        return
+    name, pin = extension.distribution, f"{installed.name}=={installed.version}"
+    if case.packages.origin != "installed" or not all(map(installers.is_requirement, (name, pin))):
+        yield Fix(f"use the build of {name} that was made for {pin}")
+        return
+    start = installers.pip(case.packages.interpreter.value, "install")
+    if finding.code == "package-version-mismatch":
+        yield unchecked(f"let the installer find a {name} for {pin}", case, Run((*start, "--upgrade", name, pin)))
+    options = ("--force-reinstall", "--no-deps", "--no-cache-dir", "--no-build-isolation", f"--no-binary={name}")
+    summary = f"use the wheel of {name} that its makers publish for {pin}, or compile it here, which needs nvcc"
+    yield unchecked(summary, case, Run((*start, *options, name)))
+
+
+def _known_bad(finding: Finding, case: Case) -> Advice:
+    instead = next((row.instead for row in case.matrices.known_bad if row.why in finding.message), "")
+    yield Fix(f"use {instead} instead" if instead else f"move to a newer release of {finding.subject or 'it'}")
+
+
+def _libstdcxx(finding: Finding, case: Case) -> Advice:
+    interpreter, build = case.packages.interpreter.value, subject_of(finding, case)
+    provider = next((need.provider for need in (build.unmet_versions.value or () if build else ())), "")
+    folder = provider.rpartition("/")[0]
+    if interpreter and interpreter.kind == "conda" and interpreter.prefix:
+        words = (*installers.conda("install", case.snapshot), "--channel=conda-forge", "--update-specs", "libstdcxx-ng")
+        yield unchecked("update the conda environment's libstdc++", case, Run(words))
+    elif folder and folder in (case.environment.variable("LD_LIBRARY_PATH") or "").split(":"):
+        yield Fix(f"take {folder} off LD_LIBRARY_PATH, so that the system's libstdc++ loads")
+    yield Fix("install a newer libstdc++ (needs root), or put the lib64 folder of a newer GCC first on LD_LIBRARY_PATH")
+
+
+def _toolkit(finding: Finding, case: Case) -> Advice:
+    cuda = next((shorten(build.cuda.value) for build in case.cuda_builds if build.cuda.value), "")
+    which = f"the CUDA {cuda} toolkit" if cuda else "the CUDA toolkit that the framework was built for"
+    if case.environment.variable("SLURM_JOB_ID"):
+        yield Fix(f"load {which} (`module avail cuda` lists them), and point CUDA_HOME at it")
+    else:
+        yield Fix(f"install {which}, without its driver, and point CUDA_HOME at it")
+
+
+def _compiler(finding: Finding, case: Case) -> Advice:
+    if case.system.os.value == "windows":
+        yield Fix("install the C++ build tools of a Visual Studio that this CUDA accepts (needs an administrator)")
+        return
+    toolkit = case.environment.toolkit.value
+    row = case.matrices.host_compilers(toolkit.version) if toolkit and toolkit.version else None
+    if newest := (toolkit.max_gcc if toolkit else None) or (row.max_gcc if row else None):
+        names = (("CC", "gcc"), ("CXX", "g++"), ("CUDAHOSTCXX", "g++"), ("NVCC_CCBIN", "g++"))
+        steps = (SetVariable(variable, f"{program}-{newest}") for variable, program in names)
+        yield unchecked(f"install GCC {newest} or older (needs root), then choose it", case, *steps)
+    else:
+        yield Fix("install a GCC that this CUDA accepts (needs root), and name it in CC, CXX and CUDAHOSTCXX")
+
+
+def _pinned_memory(finding: Finding, case: Case) -> Advice:
+    yield Fix("turn pinning off, with pin_memory=False in the DataLoader")
+    yield unchecked("for a run on the CPU, hide the GPUs", case, SetVariable("CUDA_VISIBLE_DEVICES", "-1"))
+
+
+_GIVERS: dict[str, Callable[[Finding, Case], Advice]] = {
+    "driver-too-old": _for_the_driver,
+    "ptx-too-new": _for_the_driver,
+    "gpu-arch-unsupported": _for_the_gpu,
+    "cpu-only-build": _gpu_build,
+    "os-unsupported": _gpu_build,
+    "python-unsupported": _another_build("for this Python, or use another Python"),
+    "glibc-too-old": _another_build("for this glibc, or run in a container with a newer one"),
+    "cpu-instructions-missing": _another_build("that this CPU can run, or give a virtual machine the host's CPU model"),
+    "numpy-abi-mismatch": _another_build("for NumPy 2, or go back to NumPy 1"),
+    "known-bad-version": _known_bad,
+    "cudnn-version-mismatch": _system_libraries,
+    "cuda-library-missing": _system_libraries,
+    "cuda-library-conflict": _library_conflict,
+    "package-missing": _missing_package,
+    "package-version-mismatch": _rebuild,
+    "package-cuda-mismatch": _rebuild,
+    "extension-abi-mismatch": _rebuild,
+    "libstdcxx-too-old": _libstdcxx,
+    "toolkit-missing": _toolkit,
+    "toolkit-version-mismatch": _toolkit,
+    "host-compiler-unsupported": _compiler,
+    "pinned-memory-failure": _pinned_memory,
+}
+
+_PLAIN: dict[str, tuple[str, ...]] = {
+    "library-damaged": ("make sure that the disk is not full, then install the file's package again, without a cache",),
+    "package-conflict": (
+        "uninstall all of these distributions, then install only the one that you need",
+        "if two frameworks need different ones, give each an environment of its own",
+    ),
+    "msvc-runtime-missing": (
+        "install the current Visual C++ Redistributable, https://aka.ms/vs/17/release/vc_redist.x64.exe "
+        "(needs an administrator)",
+    ),
+    "end-of-life": ("move to a framework or a release that is still maintained",),
+    "dtype-unsupported": ("use a newer GPU, or train in a data type that this one has, such as fp32",),
+    "vram-too-small": ("use a GPU with more memory, or shrink the job and the stated need with it",),
+    "gpu-out-of-memory": (
+        "lower the batch size, and accumulate gradients to make up for it",
+        "use mixed precision or activation checkpointing, or a GPU with more memory",
+    ),
+    "gpu-memory-preallocation": (
+        "free the GPU's memory, or have the framework take it as it is needed (`envcheck codes "
+        "gpu-memory-preallocation` lists the settings)",
+    ),
+    "live-check-failed": (
+        "fix any other finding first; if there is none, reinstall the framework in a fresh environment",
+        "if it only ran out of time, give it more with --timeout",
+    ),
+    "node-unreachable": ("exclude the node from the job, and check that it is up and can run envcheck",),
+    "node-drift": ("bring the odd nodes in line with the rest, or exclude them from the job",),
+}

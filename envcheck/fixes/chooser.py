@@ -1,0 +1,219 @@
+"""The builds in the matrices that could be installed here, and what installing one of them means."""
+
+import re
+from collections.abc import Collection, Iterator
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from envcheck.fixes.installed import wanted_by, with_build, with_distributions
+from envcheck.fixes.steps import Install, Step, Uninstall
+from envcheck.frameworks import releases
+from envcheck.frameworks.stack import installs
+from envcheck.model.facts import UNKNOWN, Fact, absent, known
+from envcheck.model.libraries import Library
+from envcheck.model.matrices.rows import Release
+from envcheck.model.packages import Build
+from envcheck.model.snapshot import Snapshot
+from envcheck.model.versions import numbers, older, shorten
+from envcheck.rules.case import Case
+from envcheck.rules.cudnn import cudnn_libraries, deciding_library, loaded_version
+from envcheck.rules.requirements import allows, name_in, specifier_in
+
+
+class Choice(Struct, frozen=True):
+    release: Release
+    build: Build
+    cudnn_limit: str = ""  # a requirement that keeps its cuDNN old enough for the GPUs
+
+    @property
+    def pin(self) -> str:
+        extras = f"[{','.join(self.release.extras)}]" if self.release.extras else ""
+        version = self.build.version if self.release.index else self.build.version.partition("+")[0]
+        return f"{self.release.distribution}{extras}=={version}"
+
+    @property
+    def title(self) -> str:
+        cuda = self.build.cuda.value
+        kind = f"CUDA {cuda}" if cuda else "the CPU" if self.release.accelerator == "cpu" else self.release.accelerator
+        return f"{self.release.distribution} {self.build.version.partition('+')[0]} for {kind}"
+
+    @property
+    def system_needs(self) -> str:
+        """The libraries that it does not bring. A framework's own index serves builds that bring them all."""
+        cuda, cudnn = self.build.cuda.value, self.build.cudnn.value
+        if not cuda or self.release.extras or self.release.index or self.build.libraries.value:
+            return ""
+        return f"CUDA {cuda}" + (f" and cuDNN {shorten(cudnn)}" if cudnn else "")
+
+    def companions(self, only: Collection[str] | None = None) -> list[str]:
+        wanted = [one for one in self.release.companions if only is None or name_in(one) in only]
+        return [self._for_this_build(requirement) for requirement in wanted]
+
+    def _for_this_build(self, requirement: str) -> str:
+        name, specifier = name_in(requirement), specifier_in(requirement)
+        public, _, label = self.build.version.partition("+")
+        if not re.fullmatch(r"==[0-9.]+", specifier):
+            return requirement
+        if public != self.release.latest:  # the installer knows which patch goes with which
+            return f"{name}=={shorten(specifier)}.*"
+        return f"{requirement}+{label}" if label and self.release.index else requirement
+
+
+def for_this_system(framework: str, case: Case) -> list[Release]:
+    """Newest first. Within a series the default index comes first, then the newest CUDA."""
+    interpreter = case.packages.interpreter.value
+    on_musl = case.system.os.value == "linux" and case.system.glibc.absent
+    if on_musl or (interpreter and interpreter.bits != 64):
+        return []
+    # Where the system is not known, the rows for the usual one stand for all.
+    os, arch = case.system.os.value or "linux", case.system.arch.value or "x86_64"
+    rows = [row for row in case.matrices.releases(framework) if f"{os}-{arch}" in row.platforms and not row.withdrawn]
+    return sorted(
+        rows,
+        key=lambda row: (row.confirmed, numbers(row.latest)[:3], row.index is None, numbers(row.cuda or "")),
+        reverse=True,
+    )
+
+
+def suits_python(release: Release, case: Case) -> bool:
+    interpreter = case.packages.interpreter.value
+    return not (interpreter and release.python) or allows(release.python or "", interpreter.version)
+
+
+def wants_gpu(case: Case) -> bool:
+    return case.needs.gpu == "required" or (case.needs.gpu == "auto" and not case.nvidia_absent)
+
+
+def choice_of(framework: str, release: Release, case: Case, version: str | None = None) -> Choice:
+    """`version` is another release of the row's series."""
+    build = releases.build_of(framework, release, case.matrices)
+    if version:
+        build = replace(build, version=build.version.replace(release.latest, version.partition("+")[0]))
+    newest = loaded_version(build)
+    limit = cudnn_limit(newest, case) if newest and release.cudnn_requirement and not release.pinned_cudnn else None
+    if limit and release.cudnn_requirement:
+        name, (first_too_new, last_that_fits) = name_in(release.cudnn_requirement), limit
+        if allows(specifier_in(release.cudnn_requirement), last_that_fits):
+            cudnn = releases.stated_cudnn(known(last_that_fits, "a fix"), name, release.distribution)
+            return Choice(release, replace(build, libraries=known((cudnn,), "a fix")), f"{name}<{first_too_new}")
+    return Choice(release, build)
+
+
+def cudnn_limit(version: str, case: Case) -> tuple[str, str] | None:
+    """Within this major: the first cuDNN that drops one of the GPUs, and the last release before it."""
+    capabilities = [gpu.capability.value for gpu in case.visible if gpu.capability.value]
+    rows = [row for row in case.matrices.cudnn_ranges if numbers(row.first)[:1] == numbers(version)[:1]]
+    fitting = [row for row in rows if not any(older(capability, row.min_capability) for capability in capabilities)]
+    dropping = [row for row in rows if row not in fitting]
+    return (dropping[0].first, fitting[-1].newest or fitting[-1].last) if fitting and dropping else None
+
+
+def beyond_its_cuda(choice: Choice, case: Case) -> bool:
+    """Where the list of kernels is not known, the rules cannot tell; but no toolkit compiles for a later generation."""
+    cuda = choice.build.cuda.value
+    if not cuda or choice.build.kernels.value:
+        return False
+    rows = (case.matrices.architecture(gpu.capability.value or "") for gpu in case.visible)
+    exact = len(numbers(cuda)) > 1
+    return any(row and older(cuda, row.first_cuda if exact else shorten(row.first_cuda, 1)) for row in rows)
+
+
+def installed(choice: Choice, case: Case, snapshot: Snapshot | None = None, keep: str = "") -> Snapshot:
+    """The snapshot once the choice has replaced its framework, and the companions that are installed but `keep`."""
+    old = case.packages.build(choice.build.name)
+    new = replace(choice.build, libraries=_libraries(choice, old) if old else choice.build.libraries)
+    versions = {new.distribution: new.version}
+    companions = {name_in(one): specifier_in(one) for one in choice.companions(case.distributions.keys() - {keep})}
+    versions |= {name: shorten(specifier, 3) for name, specifier in companions.items()}
+    after = with_build(with_distributions(snapshot or case.snapshot, versions, _replaced(choice, case)), new)
+    for extension in after.packages.extensions:
+        if extension.distribution in companions:
+            after = with_build(after, matching(extension, new, versions[extension.distribution]))
+        elif extension.framework == new.name and not (old and shorten(old.version, 3) == shorten(new.version, 3)):
+            after = with_build(after, replace(extension, unresolved_symbols=UNKNOWN, libraries=UNKNOWN))
+    return after
+
+
+def matching(extension: Build, framework: Build, version: str) -> Build:
+    """The build of a companion that was released together with the framework's."""
+    return Build(
+        extension.name,
+        extension.distribution,
+        version,
+        accelerator=framework.accelerator,
+        cuda=framework.cuda,
+        numpy_abi=absent("a fix"),
+        framework=extension.framework,
+        unresolved_symbols=known((), "a fix"),
+        libraries=known((), "a fix"),
+    )
+
+
+def steps(choice: Choice, case: Case, companions: Collection[str] | None) -> Iterator[Step]:
+    """`companions` are the names to install with it; None means all."""
+    frameworks = [name for name in _replaced(choice, case) if installs(name)]
+    others = [name for name in _replaced(choice, case) if name not in frameworks]
+    if frameworks:
+        yield Uninstall(tuple(frameworks), declared=True)
+    if others:
+        yield Uninstall(tuple(others))
+    wanted = (choice.pin, *choice.companions(companions), *filter(None, [choice.cudnn_limit]))
+    yield from install(wanted, choice.release.index, case)
+
+
+def install(requirements: Collection[str], index: str | None, case: Case, also_stale: str = "") -> Iterator[Step]:
+    """An installer takes 2.13.0+cpu for 2.13.0, and would leave it where it is."""
+    wanted, stale = [], []
+    for requirement in requirements:
+        found, specifier = case.distributions.get(name_in(requirement)), specifier_in(requirement)
+        exact = re.fullmatch(r"==[0-9.]+", specifier)
+        looks_done = found and "+" not in specifier and allows(specifier, found.version)
+        if found and looks_done and exact and "+" in found.version and not index and "[" not in requirement:
+            requirement = requirement.replace("==", "===")
+        elif found and looks_done and (found.name == also_stale or index or "+" in found.version):
+            stale.append(found.name)
+        wanted.append(requirement)
+    if stale:
+        yield Uninstall(tuple(stale))
+    yield Install(tuple(wanted), index)
+
+
+def _replaced(choice: Choice, case: Case) -> list[str]:
+    """What must go first: other distributions of the framework, and wheels for another CUDA that share a folder."""
+    name, new = choice.build.name, choice.release.distribution
+    gone = [
+        found.name
+        for found in case.distributions.values()
+        if installs(found.name) == name and (found.name != new or found.installer == "conda")
+    ]
+    old, line = case.packages.build(name), shorten(choice.build.cuda.value or "", 1)
+    if old and line and case.packages.origin == "installed":
+        others = {one for build in case.builds if build is not old for one in wanted_by(build, case, extras=True)}
+        for wanted in wanted_by(old, case, extras=True).keys() - others:
+            its_line = re.fullmatch(r"nvidia-.*-cu([0-9]+)|jax-cuda([0-9]+)-.*", wanted)
+            if its_line and line not in its_line.groups() and wanted in case.distributions:
+                gone.append(wanted)
+    return sorted(gone)
+
+
+def _libraries(choice: Choice, old: Build) -> Fact[tuple[Library, ...]]:
+    """What the system gave the old build, it will give the new one."""
+    new, core = choice.build, deciding_library(old)
+    if not new.cuda.value:
+        return known((), "a fix")
+    if not choice.system_needs:
+        winner, brought = core.winner if core else None, loaded_version(new) or ""
+        shadows = winner and winner.route in ("LD_PRELOAD", "LD_LIBRARY_PATH") and len(core.copies if core else ()) > 1
+        if shadows and numbers(loaded_version(old) or "")[:1] == numbers(brought)[:1]:
+            return replace(old.libraries, value=tuple(cudnn_libraries(old)))
+        return new.libraries
+    if old.libraries.value is None or not same_line(old.cuda.value or "", new.cuda.value):
+        return UNKNOWN
+    return replace(old.libraries, value=tuple(library for library in old.libraries.value if library.component))
+
+
+def same_line(one: str, other: str) -> bool:
+    """Whether two CUDA releases open the same library names. From 11 on, the major decides."""
+    parts = 1 if numbers(one) >= (11,) else 2
+    return numbers(one)[:parts] == numbers(other)[:parts]

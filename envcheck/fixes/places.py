@@ -1,0 +1,38 @@
+"""Where a machine's driver comes from, which decides whom to ask for another."""
+
+from envcheck.rules.case import Case
+
+
+def get_driver(case: Case, version: str = "") -> str:
+    """How to get a working driver; with `version`, one at least that new."""
+    system, which = case.system, f"NVIDIA driver {version} or newer" if version else "the NVIDIA driver"
+    if system.jetson.value:
+        return "install a JetPack release with the CUDA that you need; it brings the driver (needs root and a reboot)"
+    if system.wsl.value:
+        return f"install {which} in Windows, never inside WSL, then run `wsl --shutdown` (needs an administrator)"
+    if case.environment.variable("SLURM_JOB_ID"):
+        return f"use a node that has {which}, or ask the cluster's administrators for it"
+    if system.container.value:
+        return f"install {which} on the host, never in the container (needs root and a reboot)"
+    where = " on that machine" if case.machine.described else ""
+    return f"install {which}{where} (needs {superuser(case)} and a reboot)"
+
+
+def restart(case: Case) -> str:
+    """How to get the driver loaded afresh."""
+    if case.system.wsl.value:
+        return "run `wsl --shutdown` in Windows, and reboot Windows if that does not help"
+    if case.environment.variable("SLURM_JOB_ID"):
+        return "use another node, and tell the cluster's administrators that this one needs a reboot"
+    return f"reboot {'the host' if case.system.container.value else 'the machine'} (needs {superuser(case)})"
+
+
+def superuser(case: Case) -> str:
+    return "an administrator" if case.system.os.value == "windows" else "root"
+
+
+def own_linux(case: Case) -> bool:
+    """Whether a command with sudo, typed here, would reach the driver."""
+    system = case.system
+    elsewhere = system.container.value or system.wsl.value or case.environment.variable("SLURM_JOB_ID")
+    return system.os.value in ("linux", None) and not elsewhere and not case.machine.described

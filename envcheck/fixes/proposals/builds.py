@@ -1,0 +1,89 @@
+"""Another build of a framework."""
+
+import re
+from collections.abc import Iterator
+
+from envcheck import frameworks
+from envcheck.fixes import chooser
+from envcheck.fixes.change import Change, Cost, subject_of
+from envcheck.fixes.chooser import Choice
+from envcheck.fixes.installers import pinning
+from envcheck.frameworks.releases import covers
+from envcheck.model.findings import Finding
+from envcheck.model.packages import Build
+from envcheck.model.versions import same, shorten
+from envcheck.rules.case import Case
+from envcheck.rules.requirements import allows, name_in, specifier_in
+from envcheck.rules.wording import listed
+
+
+def another(finding: Finding, case: Case) -> Iterator[Change]:
+    subject = subject_of(finding, case)
+    if subject in case.builds or (subject is None and frameworks.name_of(finding.subject)):
+        name = frameworks.name_of(finding.subject) or (subject.name if subject else "")
+        yield from (_change(choice, case) for choice in _choices(name, "", case))
+    elif user := case.distributions.get(finding.subject):
+        # A package that is built on a framework says which release it is for.
+        for requirement in user.requires:
+            wanted, specifier = frameworks.name_of(name_in(requirement)), specifier_in(requirement)
+            old = case.packages.build(wanted or "")
+            if wanted and "extra" not in requirement and not (old and allows(specifier, old.version)):
+                yield from (_change(choice, case, user.name) for choice in _choices(wanted, specifier, case))
+                return
+
+
+def _choices(framework: str, specifier: str, case: Case) -> Iterator[Choice]:
+    """Another variant of the same series is the smallest change, and after it the newest build."""
+    old = case.packages.build(framework)
+    gpu = chooser.wants_gpu(case) or bool(old and old.accelerator.value == "cuda")
+    rows = [row for row in chooser.for_this_system(framework, case) if row.accelerator == "cuda" or not gpu]
+    rows.sort(key=lambda row: (not (old and same(row.series, old.version)), not gpu and row.accelerator == "cuda"))
+    exact = re.fullmatch(r"==([0-9.]+)(\+.*)?", specifier)
+    for row in rows:
+        version = exact[1] if exact and covers(row, exact[1]) else None
+        if (not specifier or allows(specifier, version or row.latest)) and chooser.suits_python(row, case):
+            choice = chooser.choice_of(framework, row, case, version)
+            if not chooser.beyond_its_cuda(choice, case) and not (old and _changes_nothing(choice, old, case)):
+                yield choice
+
+
+def _changes_nothing(choice: Choice, old: Build, case: Case) -> bool:
+    """The trial would take the matrices' word for a build whose real files have just failed."""
+    new, release = choice.build, choice.release
+    same_build = (
+        (old.distribution, shorten(old.version, 3)) == (new.distribution, shorten(new.version, 3))
+        and old.accelerator.value == new.accelerator.value
+        and shorten(old.cuda.value or "", len((new.cuda.value or "").split("."))) == (new.cuda.value or "")
+    )
+    installed = case.distributions.get(old.distribution)
+    if not same_build or (installed and installed.installer == "conda"):
+        return False
+    cudnn = case.distributions.get(name_in(release.cudnn_requirement or ""))
+    if cudnn is None:
+        return not (release.extras and (release.cudnn_requirement or case.packages.origin == "pins"))
+    return not choice.cudnn_limit or allows(specifier_in(choice.cudnn_limit), cudnn.version)
+
+
+def _change(choice: Choice, case: Case, keep: str = "") -> Change:
+    companions = case.distributions.keys() - {keep}
+    steps = tuple(chooser.steps(choice, case, companions))
+    if case.packages.origin == "pins":
+        summary = pinning(steps, case.packages)
+    else:
+        summary = f"install {choice.title}"
+        summary += f", with {choice.cudnn_limit}" if choice.cudnn_limit else ""
+    summary += "".join(f"; {note}" for note in _notes(choice, case, keep))
+    return Change(summary, steps, Cost.BUILD, chooser.installed(choice, case, keep=keep))
+
+
+def _notes(choice: Choice, case: Case, keep: str) -> Iterator[str]:
+    name = choice.build.name
+    old = case.packages.build(name)
+    if choice.system_needs and not (old and chooser.same_line(old.cuda.value or "", choice.build.cuda.value or "")):
+        yield f"it needs {choice.system_needs} on the system"
+    if choice.release.extras and (advice := case.matrices.framework(name).wheels_advice):
+        yield advice
+    moved = {name_in(companion) for companion in choice.companions()} | {keep}
+    left = [build.distribution for build in case.packages.extensions if build.framework == name]
+    if left := [distribution for distribution in left if distribution not in moved]:
+        yield f"then reinstall {listed(left, 4)} for it"

@@ -1,0 +1,40 @@
+"""A newer driver."""
+
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from envcheck.fixes.change import Change, Cost
+from envcheck.fixes.places import get_driver
+from envcheck.model.facts import known
+from envcheck.model.findings import Finding
+from envcheck.model.snapshot import Snapshot
+from envcheck.model.versions import numbers, older, shorten
+from envcheck.rules.case import Case
+
+
+def newer_driver(finding: Finding, case: Case) -> Iterator[Change]:
+    for version, after in upgrades(case):
+        yield Change(get_driver(case, version), (), Cost.DRIVER, after)
+
+
+def upgrades(case: Case) -> Iterator[tuple[str, Snapshot]]:
+    """Each newer driver that opens the way to some CUDA and still lists every GPU, the oldest first."""
+    if case.system.jetson.value:
+        return  # its driver comes with JetPack, and has other numbers
+    os, current = case.driver_os, case.driver.version.value or "0"
+    rows = (case.matrices.architecture(gpu.capability.value or "") for gpu in case.gpus)
+    last = min((row.last_driver for row in rows if row and row.last_driver), key=numbers, default=None)
+    releases = case.matrices.cuda_releases
+    versions = {table[os] for row in releases for table in (row.minimum, row.disputed, row.paired) if os in table}
+    for version in sorted(versions, key=numbers):
+        level = case.matrices.cuda_level(version, os)
+        if level and older(current, version) and not (last and _past_branch(version, last)):
+            facts = {"version": known(version, "a fix"), "kernel_module": known(version, "a fix")}
+            driver = replace(case.driver, **facts, cuda_level=known(level, "matrices"), forward_compatible=False)
+            yield version, replace(case.snapshot, machine=replace(case.machine, driver=driver))
+
+
+def _past_branch(version: str, branch: str) -> bool:
+    """Windows drivers are numbered up to a few above their branch."""
+    return numbers(shorten(version, 1))[0] >= numbers(branch)[0] + 5

@@ -1,0 +1,63 @@
+"""Collect the changes that pass their trial, and give each to every finding that it cures."""
+
+from msgspec import Struct
+
+from envcheck.fixes import commands
+from envcheck.fixes.advice import advice
+from envcheck.fixes.change import Cost, Fault, Proposer, Trial, fault_of
+from envcheck.fixes.proposals import LAST_RESORTS, PROPOSERS
+from envcheck.model.findings import Finding, Fix
+from envcheck.model.matrices import Matrices
+from envcheck.model.needs import Needs
+from envcheck.model.snapshot import Snapshot
+from envcheck.rules.case import Case
+
+MOST_FIXES = 3
+
+
+class Cure(Struct, frozen=True):
+    fix: Fix
+    cost: Cost
+    faults: set[Fault]
+    proposer: Proposer
+
+
+class Search:
+    def __init__(self, snapshot: Snapshot, needs: Needs, matrices: Matrices) -> None:
+        self.trial = Trial(Case(snapshot, needs, matrices))
+        self.cures: list[Cure] = []
+        self.searched: set[Fault] = set()
+
+    def look_for(self, finding: Finding) -> None:
+        fault = fault_of(finding)
+        # What only a log or a run showed cannot be tried on the snapshot.
+        if finding.severity == "info" or fault not in self.trial.faults or fault in self.searched:
+            return
+        self.searched.add(fault)
+        for proposer in PROPOSERS.get(finding.code, ()):
+            self._try(proposer, finding)
+        for proposer in LAST_RESORTS.get(finding.code, ()):
+            if not self._cures_of(fault):
+                self._try(proposer, finding)
+
+    def fixes_for(self, finding: Finding) -> tuple[Fix, ...]:
+        if finding.severity == "info":
+            return finding.fixes
+        checked = [cure.fix for cure in self._cures_of(fault_of(finding))][:MOST_FIXES]
+        fixes = (*checked, *finding.fixes)
+        return tuple(dict.fromkeys(fixes or advice(finding, self.trial.case)))
+
+    def _cures_of(self, fault: Fault) -> list[Cure]:
+        found = (cure for cure in self.cures if fault in cure.faults)
+        return sorted(found, key=lambda cure: (cure.cost, -len(cure.faults)))
+
+    def _try(self, proposer: Proposer, finding: Finding) -> None:
+        fault, case = fault_of(finding), self.trial.case
+        if any(cure.proposer is proposer for cure in self._cures_of(fault)):
+            return
+        for change in proposer(finding, case):
+            if fault in (cured := self.trial.cured(change.after)):
+                fix = Fix(change.summary, commands.lines(change.steps, case.snapshot), checked=True)
+                if not (fix.commands and any(fix.commands == cure.fix.commands for cure in self.cures)):
+                    self.cures.append(Cure(fix, change.cost, cured, proposer))
+                return

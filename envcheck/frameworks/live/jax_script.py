@@ -1,0 +1,25 @@
+# mypy: ignore-errors
+"""JAX. An operation runs where its inputs were put."""
+
+import os
+
+
+def load():
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+    __import__("jax")
+
+
+def gpu_count(visible):
+    import jax
+
+    return len(jax.devices("gpu"))
+
+
+def compute(gpu, *inputs):
+    import jax
+    import numpy
+
+    device = jax.devices("cpu")[0] if gpu is None else jax.devices("gpu")[gpu]
+    a, b, images, filters = [jax.device_put(numpy.array(values, "float32"), device) for values in inputs]
+    results = jax.lax.dot(a, b), jax.lax.conv(images, filters, (1, 1), "VALID")
+    return [numpy.asarray(result).tolist() for result in results]
