@@ -55,6 +55,7 @@ def source_of(release: Release, *keys: str) -> str:
 def facts_of(release: Release) -> dict[str, Any]:
     """The facts of a build that the row states, by their names in `Build`."""
     values = {name: getattr(release, name) for name in _FACTS if name != "kernels"}
+    values["cudnn"] = release.cudnn or (shorten(release.pinned_cudnn, 3) if release.pinned_cudnn else None)
     if not any(platform.startswith("linux") for platform in release.platforms):
         del values["glibc"]
     facts = {
@@ -142,16 +143,28 @@ def _complete_build(build: Build, packages: Packages, system: System, matrices: 
     is_open = _from_matrices if packages.origin == "pins" else _is_open
     wanted = [name for name in _FACTS if is_open(getattr(build, name))]
     distribution = packages.distribution(build.distribution)
-    if not wanted or (distribution and (distribution.conda_build or distribution.installer == "conda")):
-        return build  # the rows describe wheels, and conda's packages are compiled anew
-    releases = _candidates(build, distribution, packages, system, matrices)
+    if not wanted:
+        return build
+    # The rows describe wheels, and conda's packages are compiled anew.
+    conda = distribution and (distribution.conda_build or distribution.installer == "conda")
+    releases = [] if conda else _candidates(build, distribution, packages, system, matrices)
     if distribution and _is_home_made(distribution):
         releases = [replace(release, confirmed=False) for release in releases]
+    if system.os.value != "linux":  # a Windows wheel may carry another cuDNN than its Linux twin pins
+        releases = [replace(release, glibc=None, pinned_cudnn=None) for release in releases]
     answers = [facts_of(release) for release in releases]
     agreed = {name: _agreed([answer.get(name, UNKNOWN) for answer in answers]) for name in wanted}
-    if system.os.value != "linux":
-        agreed.pop("glibc", None)
+    if build.cpu_flags.unknown and agreed.get("cpu_flags", UNKNOWN).unknown:
+        agreed["cpu_flags"] = _likely_cpu_flags(build, matrices)
     return replace(build, **{name: fact for name, fact in agreed.items() if not fact.unknown})
+
+
+def _likely_cpu_flags(build: Build, matrices: Matrices) -> Fact[tuple[str, ...]]:
+    """For a build that no row describes, those of the nearest earlier release: they rarely change."""
+    for release in matrices.releases(build.name):
+        if release.cpu_flags is not None and not older(build.version, release.series):
+            return known(release.cpu_flags, source_of(replace(release, confirmed=False)))
+    return UNKNOWN
 
 
 def _candidates(

@@ -174,12 +174,17 @@ def _offers(driver: str, release: CudaRelease, os: str) -> bool:
 
 
 def _without_replaced(rows: Sequence[Release]) -> list[Release]:
-    """An earlier row takes its platforms away from later rows of the same build."""
-    taken: dict[tuple[str | None, ...], set[str]] = {}
+    """A row takes its platforms away from later rows that describe some of the same releases."""
+    builds: dict[tuple[str, str, str], list[Release]] = {}
     kept = []
     for row in rows:
-        seen = taken.setdefault((row.distribution, row.series, row.first, row.variant), set())
-        if platforms := tuple(platform for platform in row.platforms if platform not in seen):
+        earlier = builds.setdefault((row.distribution, row.series, row.variant), [])
+        taken = {platform for other in earlier if _overlap(row, other) for platform in other.platforms}
+        if platforms := tuple(platform for platform in row.platforms if platform not in taken):
             kept.append(replace(row, platforms=platforms))
-        seen.update(platforms)
+        earlier.append(row)
     return kept
+
+
+def _overlap(one: Release, other: Release) -> bool:
+    return not older(one.latest, other.first or other.series) and not older(other.latest, one.first or one.series)

@@ -60,6 +60,7 @@ class GpuModel(Row, frozen=True, kw_only=True):
     name: str
     capability: str
     memory: str | None = None  # where it is sold in one size only
+    arch: str | None = None  # where it comes with a CPU of its own
     aliases: tuple[str, ...] = ()
 
     def identity(self) -> Hashable:
@@ -71,6 +72,7 @@ class CudnnRange(Row, frozen=True, kw_only=True):
     last: str
     cuda: tuple[str, ...]  # the lines that it is built for: "11", "10.2"
     min_capability: str
+    runs_on_newer_gpus: bool = False  # by PTX, on generations newer than its CUDA
     newest: str | None = None  # the last of the range, as its wheels are pinned: "9.10.2.21"
 
     def identity(self) -> Hashable:
@@ -107,6 +109,7 @@ class LibraryName(Row, frozen=True, kw_only=True):
     linux: str | None = None
     windows: str | None = None
     distribution: str | None = None  # the wheel that brings it
+    folder: str | None = None  # where that wheel installs it, less the final lib or bin: "nvidia/cublas"
 
     def identity(self) -> Hashable:
         return self.component, self.first, self.last
@@ -123,22 +126,24 @@ class Release(Row, frozen=True, kw_only=True):
     platforms: tuple[str, ...] = ("linux-x86_64",)
     default: bool = False  # what a plain pin means on the default index, on these platforms
     index: str | None = None  # where it comes from otherwise
+    withdrawn: bool = False  # no longer published, so never recommended
     extras: tuple[str, ...] = ()  # that bring its CUDA libraries
     same_extras: tuple[str, ...] = ()  # other spellings of those
     local_extras: tuple[str, ...] = ()  # that choose this build and leave the libraries to the system
     plugin: str | None = None  # the distribution that turns the default build into this one
     accelerator: str = "cuda"
     cuda: str | None = None
-    cudnn: str | None = None  # built against
+    cudnn: str | None = None  # built against, where that is not `pinned_cudnn`
     pinned_cudnn: str | None = None  # the exact version that it pins or carries
     cudnn_requirement: str | None = None  # what it asks for instead, by itself or through `extras`
+    bundled: bool = False  # that cuDNN is inside its own Linux wheel, as it always is on Windows
     no_cudnn: bool = False  # it uses none
     compiles_kernels: bool = False  # at run time, for whatever GPU it meets
     sass: tuple[str, ...] | None = None
     ptx: tuple[str, ...] = ()
     python: str | None = None  # a version specifier
     glibc: str | None = None
-    cpu_flags: tuple[str, ...] | None = None
+    cpu_flags: tuple[str, ...] | None = None  # on x86-64
     numpy_abi: int | None = None
     companions: tuple[str, ...] = ()  # requirements that go with it: "torchvision==0.29.1"
     unconfirmed: tuple[str, ...] = ()  # the keys of an otherwise confirmed row that are not: "sass", "glibc"
@@ -176,6 +181,7 @@ class Companion(Row, frozen=True, kw_only=True):
     cuda_match: str = "major"  # how much of its CUDA must equal the framework's: major, minor, none
     min_capability: str | None = None
     requires: tuple[str, ...] = ()
+    python: str | None = None  # a version specifier
 
     def identity(self) -> Hashable:
         return self.distribution, self.first, self.last
@@ -201,3 +207,6 @@ class FrameworkFacts(Row, frozen=True, kw_only=True):
     components: tuple[str, ...] = ()  # of the system's toolkit, that a build which brings no libraries opens
     unversioned_names: bool = False  # on Linux it opens libcudnn.so, and so takes whatever version is there
     local_versions: bool = False  # its builds state their variant after a plus: 2.14.1+cu130
+    mixed_indexes: tuple[str, ...] = ()  # endings of URLs that serve other builds under the same versions
+    wheels_advice: str | None = None  # what a program must do before the framework finds the wheels of its extras
+    conda: str | None = None  # conda-forge's packages for the GPU build

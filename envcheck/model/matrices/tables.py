@@ -1,18 +1,18 @@
 """The form of a matrix file: `[[table]]` groups, each with a source, the values that its rows share, and the rows."""
 
 import os
+from importlib import import_module
 from typing import Any, TypeVar
 
 import msgspec
 
-import envcheck.matrices
 from envcheck.model.errors import InputError
 from envcheck.model.matrices.rows import Row
 
 R = TypeVar("R", bound=Row)
 
 FORMAT = 1
-FOLDER = os.path.dirname(envcheck.matrices.__file__)
+FOLDER = import_module("envcheck.matrices").__path__[0]
 
 
 class Document(msgspec.Struct, frozen=True):

@@ -17,6 +17,7 @@ from envcheck.model.versions import numbers, older
 Check = Callable[[Any], Iterator[str]]
 
 OSES = ("linux", "windows", "macos")
+ARCHES = ("x86_64", "aarch64", "ppc64le")
 
 
 def _parsed(parse: Callable[[Any], object], what: str) -> Check:
@@ -67,6 +68,7 @@ _CHECKS: dict[str, Check] = {
     **dict.fromkeys(("distribution", "plugin", "extras", "same-extras", "local-extras", "accelerator"), _NAME),
     **dict.fromkeys(("companions", "requires", "cudnn-requirement"), _REQUIREMENT),
     **dict.fromkeys(("latest", "version"), _RELEASE),
+    "arch": _one_of(*ARCHES),
     "beside": _mapping(_like(r"[\w-]+", "a component or distribution"), _DOTTED),
     "checked": _parsed(datetime.date.fromisoformat, 'a date such as "2026-01-31"'),
     "cuda-match": _one_of("major", "minor", "none"),
@@ -76,7 +78,7 @@ _CHECKS: dict[str, Check] = {
     "no-gpu-advice": _mapping(_OS),
     "numpy-abi": _one_of(1, 2),
     "os": _OS,
-    "platforms": _like(rf"({'|'.join(OSES)})-(x86_64|aarch64|ppc64le)", 'a platform such as "linux-x86_64"'),
+    "platforms": _like(rf"({'|'.join(OSES)})-({'|'.join(ARCHES)})", 'a platform such as "linux-x86_64"'),
     "python": _parsed(SpecifierSet, 'a version specifier such as ">=3.10,<3.14"'),
     "severity": _one_of("error", "warning", "info"),
     "unconfirmed": _one_of(
