@@ -66,6 +66,15 @@ class Binary(ABC):
         return {}
 
     @property
+    def lazy_imports(self) -> frozenset[str]:
+        """The functions that `RTLD_LAZY` leaves unbound until they are first called."""
+        return frozenset()
+
+    @property
+    def version_resource(self) -> dict[str, str]:
+        return {}
+
+    @property
     def version_definitions(self) -> tuple[str, ...]:
         return ()
 
@@ -77,11 +86,11 @@ class Binary(ABC):
         found = self.section(section)
         return found is not None and self.data.holds(needle, found.offset, found.size)
 
-    def search(self, pattern: bytes, section: str, limit: int | None = None) -> Iterator[bytes]:
+    def search(self, pattern: bytes | re.Pattern[bytes], section: str, limit: int | None = None) -> Iterator[bytes]:
         """The first group, or else all, of each match of a regular expression in the first `limit` bytes."""
         found = self.section(section)
         if found:
-            compiled = re.compile(pattern, re.DOTALL)
+            compiled = re.compile(pattern, re.DOTALL) if isinstance(pattern, bytes) else pattern
             for match in self.data.scan(compiled, found.offset, min(found.size, limit or found.size)):
                 yield match[1 if compiled.groups else 0]
 

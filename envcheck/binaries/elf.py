@@ -40,6 +40,9 @@ class Elf(Binary):
         self.needed = tuple(filter(None, (self._name(value) for tag, value in entries if tag == elf.DT_NEEDED)))
         self.soname = self._name(self._tags[elf.DT_SONAME]) if elf.DT_SONAME in self._tags else ""
         self.rpath, self.runpath = self._folders(elf.DT_RPATH), self._folders(elf.DT_RUNPATH)
+        self.interpreter = next(
+            (data.string(at, _MAX_NAME) for kind, at, _, _ in segments if kind == elf.PT_INTERP), ""
+        )
         self.has_runpath = elf.DT_RUNPATH in self._tags  # even an empty one turns RPATH off
         self.skips_default_folders = bool(self._tags.get(elf.DT_FLAGS_1, 0) & elf.DF_1_NODEFLIB)
 
@@ -164,7 +167,6 @@ class Elf(Binary):
 
     @cached_property
     def lazy_imports(self) -> frozenset[str]:
-        """The functions that `RTLD_LAZY` leaves unbound until they are first called."""
         tags = self._tags
         if elf.DT_BIND_NOW in tags or tags.get(elf.DT_FLAGS, 0) & elf.DF_BIND_NOW:
             return frozenset()

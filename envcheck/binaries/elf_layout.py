@@ -3,7 +3,7 @@
 from functools import cache
 from struct import Struct
 
-PT_LOAD, PT_DYNAMIC = 1, 2
+PT_LOAD, PT_DYNAMIC, PT_INTERP = 1, 2, 3
 SHT_NOBITS = 8
 STB_LOCAL, STB_WEAK = 0, 2
 

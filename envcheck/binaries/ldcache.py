@@ -6,9 +6,10 @@ from envcheck.binaries.mapping import BinaryError, Mapping
 
 _OLD_MAGIC, _NEW_MAGIC = b"ld.so-1.7.0", b"glibc-ld.so.cache1.1"
 _OLD_HEADER = struct.Struct("=12xI")  # entries
-_OLD_ENTRY = struct.Struct("=4xII")  # name, path
+_OLD_ENTRY = struct.Struct("=III")  # flags, name, path
 _NEW_HEADER = struct.Struct("=20xI24x")
-_NEW_ENTRY = struct.Struct("=4xII12x")
+_NEW_ENTRY = struct.Struct("=III12x")
+_FLAGS = {"x86": 0x003, "x86_64": 0x303, "ppc64le": 0x503, "aarch64": 0xA03}  # the ABI that an entry is for
 _MAX_ENTRIES = 1 << 17
 _MAX_PATH = 4096
 
@@ -16,7 +17,7 @@ _MAX_PATH = 4096
 class LoaderCache:
     """An unreadable cache is an empty one, as it is to the loader."""
 
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, machine: str) -> None:
         self._paths: dict[str, list[int]] = {}
         self._data: Mapping | None = None
         try:
@@ -24,15 +25,16 @@ class LoaderCache:
         except BinaryError:
             return
         entry, at, count, strings = _locate(data)
-        for name, file in data.table(entry, at, min(count, _MAX_ENTRIES)):
-            self._paths.setdefault(data.string(strings + name, 256), []).append(strings + file)
+        for flags, name, file in data.table(entry, at, min(count, _MAX_ENTRIES)):
+            if flags == _FLAGS.get(machine, flags):
+                self._paths.setdefault(data.string(strings + name, 256), []).append(strings + file)
 
     @property
     def names(self) -> list[str]:
         return [name for name in self._paths if name]
 
     def paths(self, name: str) -> list[str]:
-        """The files listed under a name, best first, of every architecture."""
+        """The files listed under a name, best first."""
         data = self._data
         return [path for at in self._paths.get(name, ()) if data and (path := data.string(at, _MAX_PATH))]
 

@@ -13,9 +13,13 @@ class Load(Struct, frozen=True):
 
 
 class Preload(Struct, frozen=True):
-    """Python code loads an NVIDIA library by its full path, so it wins its name from here on."""
+    """Python code loads an NVIDIA library by its full path, so it wins its name from here on.
+
+    A failure is swallowed, so the library stays optional until a later step asks for it by name.
+    """
 
     path: str
+    note: str = ""  # a condition on the verdict
 
 
 class Open(Struct, frozen=True):
@@ -26,9 +30,11 @@ class Open(Struct, frozen=True):
     need: Need = "gpu"
     before: tuple[str, ...] = ()  # folders that the framework tries ahead of the loader's search
     after: tuple[str, ...] = ()  # and when that fails
+    lazy: bool = False  # RTLD_LAZY: a function that is missing fails only if it is called
+    note: str = ""  # a condition on the verdict
 
 
 class LoadPlan(Struct, frozen=True):
     steps: tuple[Load | Preload | Open, ...] = ()
     dll_directories: tuple[str, ...] = ()  # Windows: given to `os.add_dll_directory`
-    path_prefix: tuple[str, ...] = ()  # Windows: put in front of PATH by the package itself
+    path_prefix: tuple[str, ...] = ()  # Windows: put in front of PATH by the package, which then searches PATH

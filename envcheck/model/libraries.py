@@ -23,6 +23,7 @@ class UnmetVersion(Record, frozen=True):
     needed_by: str
     provider: str = ""
     newest: str = ""  # the newest of that family which the provider has
+    need: Need = "import"  # of the file that asks
 
 
 class Copy(Record, frozen=True):
@@ -31,8 +32,12 @@ class Copy(Record, frozen=True):
     folder: str = ""  # the entry of the search path as written there
     version: Fact[str] = UNKNOWN
     distribution: str = ""  # the installed package that it belongs to
-    missing_symbols: tuple[str, ...] = ()  # the first few that its users import and it lacks
-    missing_libraries: tuple[str, ...] = ()  # what this copy needs in turn and would not find
+    # The first few that its users import and it lacks; or, for a copy that intrudes among libraries which suit each
+    # other, those that it imports and they lack.
+    missing_symbols: tuple[str, ...] = ()
+    # What it needs in turn and would not find. A winner has these only if a copy behind it would do without them;
+    # otherwise they are libraries of their own, with no winner.
+    missing_libraries: tuple[str, ...] = ()
     damage: str = ""  # why the file cannot be loaded whole
 
 
@@ -43,7 +48,9 @@ class Library(Record, frozen=True):
     need: Need = "import"
     needed_by: str = ""
     copies: tuple[Copy, ...] = ()  # in search order, the unreached last
-    near_misses: tuple[str, ...] = ()  # when none loads: the component's files under other names (libcudnn.so.8)
+    near_misses: tuple[str, ...] = ()  # when none loads: the paths of its files under other names (libcudnn.so.8)
+    near_miss_versions: dict[str, str] = {}  # by path
+    distribution: str = ""  # when none loads: the installed package that lists this file and has lost it
     note: str = ""  # a condition on the verdict, such as "found if the program calls preload_dlls()"
 
     @property

@@ -1,0 +1,63 @@
+"""cuDNN 8 and later are a shim that opens a core and other parts by name; in 9 the core opens the engines in turn.
+
+Each is found by a search of its own, so a foreign copy can replace one while the rest come from the wheel.
+"""
+
+import os
+import re
+
+from msgspec import Struct
+
+from envcheck.binaries import Binary
+from envcheck.model.versions import numbers
+from envcheck.probes.libraries.components import role, stem
+
+_PART_NAME = rb"cudnn_[a-z_]{2,40}(?:\.so(?:\.[0-9]+)?|64_[0-9]+\.dll)(?=\0)"
+_SHIM_SIZE = 4 << 20  # cuDNN 7 and static builds are hundreds of megabytes, and have no parts
+_CORE_STRINGS = 1 << 20  # its messages come first, ahead of 20 MB of tables
+# Convolutions and RNNs fail without these. The others serve a few newer operations.
+_ESSENTIAL = ("graph", "ops", "cnn", "adv", "heuristic", "engines_precompiled", "engines_runtime_compiled")
+
+
+class Part(Struct, frozen=True):
+    name: str
+    essential: bool
+
+
+def parts(binary: Binary, name: str) -> list[Part]:
+    """What a shim or a core opens, the core first. The set differs by release, so it is read from the file."""
+    major = major_of(binary, name)
+    if not major or role(name) == "part" or (role(name) == "main" and binary.data.size > _SHIM_SIZE):
+        return []
+    found = {stem(text.decode()) for text in binary.search(_PART_NAME, ".rodata", _CORE_STRINGS)} - {stem(name)}
+    if role(name) == "core":
+        found = {part for part in found if part.startswith(("cudnn_engines", "cudnn_heuristic"))}
+    form = "{}64_{}.dll" if name.lower().endswith(".dll") else "lib{}.so.{}"
+    listed = [Part(form.format(part, major), part.removeprefix("cudnn_").startswith(_ESSENTIAL)) for part in found]
+    return sorted(listed, key=lambda part: (role(part.name) != "core", part.name))
+
+
+def names_tried(name: str, version: str) -> tuple[str, ...]:
+    """cuDNN 9 on Linux tries its own full version first, and each name goes through the whole search."""
+    base, marker, major = name.partition(".so.")
+    if not marker or int(major) < 9:
+        return (name,)
+    own = numbers(version)
+    longer = [f"{name}.{'.'.join(map(str, own[1:end]))}" for end in (3, 2) if len(own) >= end]
+    return (*longer, name, f"{base}.so")
+
+
+def core_name(binary: Binary, name: str) -> str | None:
+    """The core that belongs beside a shim or a part."""
+    major = major_of(binary, name)
+    if major < 8:
+        return None
+    core = "cudnn_ops_infer" if major == 8 else "cudnn_graph"
+    return f"{core}64_{major}.dll" if name.lower().endswith(".dll") else f"lib{core}.so.{major}"
+
+
+def major_of(binary: Binary, name: str) -> int:
+    for text in (binary.soname, name, os.path.basename(binary.path)):
+        if found := re.search(r"(?:\.so\.|64_)([0-9]{1,2})\b", text):
+            return int(found[1])
+    return 0

@@ -1,0 +1,96 @@
+"""Folders and binaries, each read once for a snapshot."""
+
+import os
+import stat
+
+from envcheck.binaries import Binary, BinaryError, open_binary
+
+_MAX_OPEN = 128  # each mapping holds a file descriptor, and a process is often allowed only 1,024
+_MAX_TEXT = 8 << 20
+
+
+class Disk:
+    def __init__(self, ignore_case: bool = False) -> None:
+        self._ignore_case = ignore_case
+        self._listings: dict[str, dict[str, str] | None] = {}
+        self._real_folders: dict[str, str] = {}
+        self._open: dict[str, Binary] = {}
+
+    def key(self, name: str) -> str:
+        return name.lower() if self._ignore_case else name
+
+    def names(self, folder: str) -> list[str]:
+        return sorted((self._listing(folder) or {}).values())
+
+    def find(self, folder: str, name: str) -> str | None:
+        """The path of an entry of the folder, which may still be a dangling link."""
+        listing = self._listing(folder)
+        if listing is None:
+            return path if os.path.lexists(path := os.path.join(folder, name)) else None
+        found = listing.get(self.key(name))
+        return os.path.join(folder, found) if found else None
+
+    def _listing(self, folder: str) -> dict[str, str] | None:
+        """None for a folder that cannot be listed, whose files may open all the same."""
+        if folder not in self._listings:
+            try:
+                self._listings[folder] = {self.key(name): name for name in os.listdir(folder)}
+            except PermissionError:
+                self._listings[folder] = None
+            except (OSError, ValueError):
+                self._listings[folder] = {}
+        return self._listings[folder]
+
+    def real_folder(self, folder: str) -> str:
+        if folder not in self._real_folders:
+            try:
+                self._real_folders[folder] = os.path.realpath(folder)
+            except (OSError, ValueError):
+                self._real_folders[folder] = folder
+        return self._real_folders[folder]
+
+    def real(self, path: str) -> str:
+        folder, name = os.path.split(path)
+        return self.real_folder(path) if os.path.islink(path) else os.path.join(self.real_folder(folder), name)
+
+    def tidy(self, folder: str) -> str:
+        """Absolute and without "..", keeping the links in it unless that would name another folder."""
+        try:
+            plain = os.path.abspath(folder)
+        except (OSError, ValueError):  # the working folder is gone
+            return folder
+        if ".." in folder and self._listing(folder) != {} and self.real_folder(plain) != self.real_folder(folder):
+            return self.real_folder(folder)
+        return folder if ".." in folder and self._listing(folder) == {} else plain
+
+    def open(self, path: str) -> Binary:
+        """Its plain attributes last; its methods work until many other files have been opened."""
+        binary = self._open.pop(path, None)
+        if binary is None:
+            binary = open_binary(path)
+            binary.data.release()
+            if len(self._open) >= _MAX_OPEN:
+                self._open.pop(next(iter(self._open))).close()
+        self._open[path] = binary
+        return binary
+
+    def binary(self, path: str) -> Binary | None:
+        try:
+            return self.open(path)
+        except BinaryError:
+            return None
+
+    def close(self) -> None:
+        while self._open:
+            self._open.popitem()[1].close()
+
+
+def read_small(path: str) -> str:
+    """Empty unless it is a regular file that can be read."""
+    try:
+        if not stat.S_ISREG(os.stat(path).st_mode):
+            return ""
+        with open(path, "rb") as file:
+            return file.read(min(os.fstat(file.fileno()).st_size, _MAX_TEXT)).decode("utf-8", "surrogateescape")
+    except (OSError, ValueError):
+        return ""

@@ -1,0 +1,85 @@
+"""The DLL search of Windows, as Python and native code each ask for it.
+
+https://learn.microsoft.com/windows/win32/dlls/dynamic-link-library-search-order
+"""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+
+from envcheck.frameworks.plan import LoadPlan
+from envcheck.model.libraries import Route
+from envcheck.model.machine import System
+from envcheck.model.packages import Interpreter
+from envcheck.model.versions import older
+from envcheck.probes.libraries.components import component
+from envcheck.probes.libraries.disk import Disk
+from envcheck.probes.libraries.search import Hit, Module, Place, Search
+
+_API_SETS = ("api-ms-win-", "ext-ms-")
+# Taken from System32 whatever else is on the way: the usual KnownDLLs, and the Universal C runtime.
+_KNOWN = {
+    f"{name}.dll"
+    for name in ("advapi32", "combase", "gdi32", "kernel32", "kernelbase", "msvcrt", "ntdll", "ole32", "oleaut32",
+                 "psapi", "rpcrt4", "sechost", "setupapi", "shell32", "shlwapi", "ucrtbase", "user32", "ws2_32")
+}  # fmt: skip
+
+
+class WindowsSearch(Search):
+    def __init__(self, disk: Disk, interpreter: Interpreter | None, system: System, environ: Mapping[str, str]) -> None:
+        super().__init__(disk)
+        variables = {name.upper(): value for name, value in environ.items()}
+        self.machine = system.arch.value or ""
+        path = _program(interpreter) if interpreter else ""
+        if program := disk.binary(path):
+            self.program = Module(Hit(path, "loaded", binary=program))
+            self.machine, self.bits = program.machine, program.bits
+        self._restricted = interpreter is not None and not older(interpreter.version, "3.8")
+        self._conda = interpreter is not None and bool(disk.find(interpreter.base_prefix, "conda-meta"))
+        self._conda_folders = (
+            [os.path.join(interpreter.base_prefix, "Library", "bin")] if interpreter and self._conda else []
+        )
+
+        self._root = variables.get("SYSTEMROOT") or os.environ.get("SYSTEMROOT", r"C:\Windows")
+        system32 = (self.bits == 32 and disk.find(self._root, "SysWOW64")) or disk.find(self._root, "System32")
+        self._application = self._places([os.path.dirname(path)], "application")
+        self._system = self._places([system32 or ""], "system")
+        self._windows = self._places([os.path.join(self._root, "System"), self._root], "system")
+        self._path = self._places(variables.get("PATH", "").split(";"), "PATH")
+
+    def is_built_in(self, name: str) -> bool:
+        # The interpreter loads python3.dll itself, ahead of the first extension.
+        return name.lower().startswith(_API_SETS) or name.lower() in _KNOWN or name.lower() == "python3.dll"
+
+    def is_opaque(self, hit: Hit) -> bool:
+        return hit.route == "system" and component(os.path.basename(hit.path)) in ("", "driver")
+
+    def hits(self, name: str, asker: Module | None, plan: LoadPlan, at_run_time: bool) -> Iterator[Hit]:
+        folder, file = os.path.split(name)
+        if folder:
+            return self.look(file, [Place(folder, "preload")])
+        return self.look(name if "." in name else f"{name}.dll", self._order(asker, plan, at_run_time))
+
+    def places(self, asker: Module | None, plan: LoadPlan) -> Iterable[str]:
+        return [place.folder for place in (*self._order(asker, plan, False), *self._path)]
+
+    def _order(self, asker: Module | None, plan: LoadPlan, at_run_time: bool) -> list[Place]:
+        """The flags of one `LoadLibrary` call hold for all that it brings in, so the first of the lineage decides."""
+        first = list(asker.lineage())[-1] if asker and not at_run_time else None
+        own = self._places([first.folder], "application") if first and first.by_path else []
+        path = [*self._places(plan.path_prefix, "dll-directory"), *self._path]
+        if self._restricted and (own or asker is None):
+            # Python 3.8+ leaves PATH out. A package that sets it retries with it, and so does conda's Python.
+            added = self._places([*reversed(plan.dll_directories), *self._conda_folders], "dll-directory")
+            return [*own, *self._application, *added, *self._system, *(path if plan.path_prefix or self._conda else ())]
+        working = Place(self.disk.tidy("."), "application", ".")
+        return [*(own or self._application), *self._system, *self._windows, working, *path]
+
+    def _places(self, entries: Iterable[str], route: Route) -> list[Place]:
+        return [Place(self.disk.tidy(entry.replace('"', "")), route, entry) for entry in entries if entry.strip()]
+
+
+def _program(interpreter: Interpreter) -> str:
+    """A virtual environment's python.exe only starts that of its base, which is then the application."""
+    base = os.path.join(interpreter.base_prefix, "python.exe")
+    redirects = interpreter.base_prefix != interpreter.prefix and not older(interpreter.version, "3.7.2")
+    return base if redirects and os.path.isfile(base) else interpreter.path
