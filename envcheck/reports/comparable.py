@@ -1,6 +1,7 @@
 """A snapshot as a flat list of the facts worth comparing. UUIDs, process ids and job ids are not among them."""
 
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from envcheck.frameworks.stack import in_stack
@@ -116,11 +117,13 @@ def _libraries(build: Build, title: str) -> Values:
 
 def _distributions(packages: Packages) -> Values:
     shown = {build.distribution for build in packages.builds}
-    return {
-        Aspect(each.name, "package", in_stack(each.name), each.name, "not installed"): each.version or None
-        for each in reversed(packages.distributions.value or ())  # the first of a name wins
-        if each.name not in shown
-    }
+    versions = {each.name: each.version for each in reversed(packages.distributions.value or ())}  # the first wins
+    return {_package(name): versions[name] or None for name in sorted(versions) if name not in shown}
+
+
+@lru_cache(maxsize=8192)
+def _package(name: str) -> Aspect:
+    return Aspect(name, "package", in_stack(name), name, "not installed")
 
 
 def _environment(environment: Environment) -> Values:

@@ -68,15 +68,13 @@ def drift_finding(drifts: Sequence[Drift]) -> Finding | None:
         return None
     everyone = [name for variant in drifts[0].variants for name in variant.machines]
     odd = dict.fromkeys(name for drift in drifts for name in outliers(drift) or ())
-    facts = ", ".join(drift.fact for drift in drifts[:_NAMED])
-    facts += f" and {len(drifts) - _NAMED} more" if len(drifts) > _NAMED else ""
+    named = [drift.fact for drift in drifts if outliers(drift) or not odd]
+    facts = ", ".join(named[:_NAMED]) + (f" and {len(named) - _NAMED} more" if len(named) > _NAMED else "")
+    total = count(len(everyone), "machine")
     if odd:
-        verb = "differs" if len(odd) == 1 else "differ"
-        message = (
-            f"{len(odd):,} of {count(len(everyone), 'machine')} {verb} from the majority; they disagree on {facts}"
-        )
+        message = f"{len(odd):,} of {total} {'differs' if len(odd) == 1 else 'differ'} from the rest in {facts}"
     else:
-        message = f"the {count(len(everyone), 'machine')} disagree on {facts}"
+        message = f"the {total} differ in {facts}"
     return Finding(
         DRIFT,
         "warning",

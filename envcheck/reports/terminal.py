@@ -109,7 +109,7 @@ def _remarks(report: Report, style: Style) -> Block:
     lines = []
     for label, texts in (
         ("waived", [wording.waiver(waived) for waived in report.waived]),
-        ("note", report.notes),
+        ("note", [note for note in report.notes if note not in report.headline]),
     ):
         shown = texts if style.verbose else texts[:_FLEET_LINES]
         for text in shown:

@@ -18,9 +18,9 @@ _STAND_IN = r"(?:user|host)-[0-9]+"
 _NAME = r"\w(?:[\w.@-]{0,62}\w)?"
 _HOSTNAME = r"(?P<host>[A-Za-z0-9](?:[\w.-]{0,253}[A-Za-z0-9])?)"
 _HOMES = (
-    r"(?i)(?P<parent>(?:(?<![\w.~-])(?:[a-z]:|/[\w.-]{1,32})?|-[LI])(?:/home\d?/|/Users/|\\+home\\+)"
+    r"(?i)(?P<parent>(?:(?<![\w.~-])(?:[a-z]:|/[\w.-]{1,32})?|-[LI])(?:/home\d?/|/Users/|\\{1,2}home\\{1,2})"
     r"|[a-z]:\\+(?:Users|Documents and Settings)\\+)"
-    rf"(?P<user>(?<!home/){_NAME}(?:[ '][\w.-]{{1,32}}){{1,3}}(?=[\\/>])|{_NAME}(?:~\d)?)"
+    rf"(?P<user>(?:(?<=\\)|(?<=[:c]/Users/)){_NAME}(?:[ '][\w.-]{{1,32}}){{1,3}}(?=[\\/>])|{_NAME}(?:~\d)?)"
 )
 _DEEP_HOMES = rf"(?P<parent>/(?:home\d?|[Uu]sers)/)(?P<user>{_NAME})"
 # A prompt, an ssh destination or an address; not memcpy@GLIBC_2.14, python@3.11 or q@k.T.

@@ -9,7 +9,7 @@ HIDDEN = "***"
 _VALUE = r"""(?P<secret>"[^"]{1,4096}"|'[^']{1,4096}'|[^\s"'&]+)"""
 _KEYWORD = r"(?:token|secret|passw(?:or)?d|passphrase|credentials?|signature|(?:api|access|secret|private)[_-]?key)"
 _KEYWORD_HINTS = ("token", "secret", "passw", "passphrase", "credential", "signature", "key")
-_USERINFO = r"(?<=://)(?!git@|\$\{\w+\}(?::\$\{\w+\})?@)(?P<secret>[^\s/:@]{1,256}:(?!\d+/|\d*[,;])[^\s@]{0,4096}(?:@[^\s@.]{1,256})?|[^\s/]{1,4096})@"
+_USERINFO = r"(?<=://)(?!git@|\$\{\w+\}(?::\$\{\w+\})?@)(?P<secret>[^\s/:@]{1,64}:(?!\d+/|\d*[,;])[^\s@:]{0,128}(?:@[^\s@.]{1,64})?(?=@[^\s/@]{1,256}(?![^\s/]))|[^\s/]{1,4096})@"
 
 # A pattern is compiled only when one of its hints is in the report, which spares most runs all of them.
 _RULES = (

@@ -1,0 +1,24 @@
+- id: envcheck-pins
+  name: envcheck (pins against the targets)
+  description: Will the pinned packages work on the machines where we train? Installs nothing and needs no GPU.
+  entry: envcheck run --pins
+  language: python
+  files: |-
+    (?x)(^|/)(
+        pyproject\.toml | envcheck\.toml | uv\.lock | poetry\.lock | pylock(\.[^/]+)?\.toml
+      | [^/]*(requirements|constraints)[^/]*\.(txt|in|lock) | requirements/.+\.(txt|in)
+      | (environment|conda)[^/]*\.ya?ml | machines/[^/]+\.(json|md)
+    )$
+  pass_filenames: false
+  verbose: true  # a passing hook's warnings would be hidden
+
+- id: envcheck
+  name: envcheck (this machine)
+  description: Will the project's environment train on this machine?
+  entry: envcheck run
+  language: python
+  always_run: true  # an environment changes without a commit
+  stages: [pre-commit, manual]
+  minimum_pre_commit_version: 3.2.0
+  pass_filenames: false
+  verbose: true
