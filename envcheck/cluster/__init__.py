@@ -1,1 +1,1 @@
-"""Check every node through Slurm or Ray."""
+"""Take a snapshot on every node, through the engine that the user already has."""

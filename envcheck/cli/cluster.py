@@ -1,0 +1,87 @@
+"""`envcheck cluster`."""
+
+import contextlib
+import math
+import sys
+from collections.abc import Callable, Iterator
+
+import click
+
+from envcheck.check.request import DEFAULT_TIMEOUT
+from envcheck.check.settings import Settings
+from envcheck.cli.options import report_options, rule_options
+from envcheck.cli.output import Output, show
+from envcheck.cluster import node
+from envcheck.reports.style import plain
+
+_SECONDS = click.FloatRange(0, 86400, min_open=True)
+_TIME_TO_START = 30
+
+
+@click.command("cluster", short_help="Check every node through Slurm or Ray, then compare them.")
+@click.option("--engine", type=click.Choice(["slurm", "ray"], case_sensitive=False), required=True)
+@click.option("--address", metavar="HOST:PORT", help="Of the Ray cluster (RAY_ADDRESS, or the one running here).")
+@click.option("--gpu-nodes", is_flag=True, help="Leave out the Ray nodes that offer no GPU, such as a CPU head.")
+@click.option("--python", metavar="PATH", help="The interpreter or environment to check on each node (the job's).")
+@click.option("--timeout", type=_SECONDS, metavar="SECONDS", default=DEFAULT_TIMEOUT, help="For a node's probes (20).")
+@click.option("--deadline", type=_SECONDS, metavar="SECONDS", help="For all the nodes to answer (the timeout + 30).")
+@rule_options
+@report_options
+@click.argument("srun_options", nargs=-1, type=click.UNPROCESSED, metavar="[-- SRUN_OPTIONS...]")
+def command(
+    settings: Settings,
+    output: Output,
+    engine: str,
+    address: str | None,
+    gpu_nodes: bool,
+    python: str | None,
+    timeout: float,
+    deadline: float | None,
+    srun_options: tuple[str, ...],
+) -> None:
+    """Check every node, name the bad ones, and show how the nodes differ.
+
+    With Slurm it takes the nodes of the current allocation, or those that srun's options after `--` ask for.
+    """
+    from envcheck.check.fleet import judge_fleet
+    from envcheck.cluster import ray, slurm
+    from envcheck.cluster.roll import Roll
+
+    if engine == "ray" and srun_options:
+        raise click.UsageError(f"unexpected argument {srun_options[0]!r}; only --engine slurm takes srun's options")
+    if engine == "slurm" and (address or gpu_nodes):
+        raise click.UsageError("--address and --gpu-nodes are for --engine ray")
+    seconds = deadline or timeout + _TIME_TO_START
+    if math.isnan(seconds + timeout):
+        raise click.UsageError("--timeout and --deadline take numbers")
+    timeout = min(timeout, seconds * 0.75)  # a node whose driver hangs must still have time to say so
+    with _progress() as progress:
+        roll = Roll(progress)
+        if engine == "slurm":
+            arguments = node.arguments(timeout, settings.python_reason, settings.python)
+            slurm.gather(srun_options, arguments, seconds, roll, _say)
+        else:  # a configured interpreter is a path of this machine, whereas Ray's workers have their own
+            arguments = node.arguments(timeout, "--python" if python else "Ray's worker", python)
+            ray.gather(address, gpu_nodes, arguments, seconds, roll)
+    snapshots = roll.snapshots(f"it did not answer within {seconds:g} s")
+    report = judge_fleet(snapshots.items(), settings.needs, settings.matrices)
+    raise SystemExit(output.emit(report, keep_hosts=True))
+
+
+@contextlib.contextmanager
+def _progress() -> Iterator[Callable[[int, int], None]]:
+    if not (sys.stderr and sys.stderr.isatty()):
+        yield lambda done, total: None
+        return
+    from rich.console import Console
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
+
+    columns = ("Nodes reporting", BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
+    with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task("", total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=total or None)
+
+
+def _say(text: str) -> None:
+    if sys.stderr:
+        show(f"{plain(text)}\n", sys.stderr)
