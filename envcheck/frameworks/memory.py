@@ -42,6 +42,7 @@ class Policy(Row, frozen=True, kw_only=True):
     usable: float = 1.0  # the share of that memory which the fraction applies to
     max_fraction: float | None = None  # a larger one is cut to this
     aborts: bool = False
+    choices: tuple[str, ...] = ()  # the allocators that can be chosen and do not preallocate
 
 
 class Situation(Struct, frozen=True):

@@ -10,43 +10,57 @@ from envcheck.model.packages import canonical
 class Framework(Struct, frozen=True):
     title: str
     package: str  # what is imported
+    marks: tuple[str, ...]  # files in it, any of which tells it from another package of that name
     distributions: str  # a pattern of the canonical names that install that package
     aliases: tuple[str, ...] = ()
     parts: str = ""  # a pattern of the distributions that complete it
     links: tuple[str, ...] = ()  # the libraries, without "lib" and suffix, that its extensions link to
-    symbols: tuple[str, ...] = ()  # what marks a C or mangled C++ symbol as its own
+    symbols: tuple[str, ...] = ()  # how its symbols start
+
+
+def _in_namespaces(*namespaces: str) -> tuple[str, ...]:
+    """The starts of mangled functions, const methods, vtables and type records; and of any symbol of a DLL."""
+    kinds = ("_ZN", "_ZNK", "_ZNR", "_ZNKR", "_ZNO", "_ZTVN", "_ZTIN")
+    return ("?", *(f"{kind}{len(name)}{name}" for name in namespaces for kind in kinds))
 
 
 FRAMEWORKS = {
     "torch": Framework(
         "PyTorch",
         "torch",
+        ("version.py", "_C.*", "serialization.py"),
         r"torch|torch-nightly|pytorch",
         aliases=("pytorch-gpu", "pytorch-cpu"),
         parts=r"libtorch|pytorch-(cuda|mutex)",
         links=("c10", "torch", "torch_cpu", "torch_python"),
-        symbols=("3c10", "N2at", "NK2at", "5torch", "6caffe2", "aoti_torch_", "torch_", "THP", "@c10@@", "@at@@"),
+        symbols=(*_in_namespaces("c10", "at", "torch", "caffe2", "c10d"), "aoti_torch_", "torch_", "THP"),
     ),
     "tensorflow": Framework(
         "TensorFlow",
         "tensorflow",
+        ("python/platform", "../tensorflow_core/python"),
         r"(intel-)?(tensorflow|tf-nightly)(-(gpu|cpu|cpu-aws|aarch64|intel|macos|rocm|directml|base))?",
         aliases=("tf",),
         parts=r"tensorflow-(metal|directml-plugin)",
         links=("tensorflow_framework",),
-        symbols=("10tensorflow", "N3tsl", "NK3tsl"),
+        symbols=_in_namespaces("tensorflow", "tsl"),
     ),
-    "paddle": Framework("Paddle", "paddle", r"paddlepaddle(-(gpu|rocm|dcu|xpu))?", aliases=("paddle-gpu",)),
-    "jax": Framework("JAX", "jax", r"jax", aliases=("jaxlib",), parts=r"jaxlib|jax-(cuda|rocm)\d+-(plugin|pjrt)"),
+    "paddle": Framework(
+        "Paddle", "paddle", ("base", "fluid"), r"paddlepaddle(-(gpu|rocm|dcu|xpu))?", aliases=("paddle-gpu",)
+    ),
+    "jax": Framework(
+        "JAX", "jax", ("version.py",), r"jax", aliases=("jaxlib",), parts=r"jaxlib|jax-(cuda|rocm)\d+-(plugin|pjrt)"
+    ),
     "onnxruntime": Framework(
         "ONNX Runtime",
         "onnxruntime",
+        ("capi",),
         r"(onnxruntime|ort-nightly)(-(gpu|directml|openvino|rocm|migraphx|qnn|cann|silicon|training(-cpu)?))?",
         aliases=("ort", "onnx-runtime"),
     ),
-    "cupy": Framework("CuPy", "cupy", r"cupy(-cuda\d+x?|-rocm-[-\d]+)?|amd-cupy", parts=r"cupy-core"),
-    "mxnet": Framework("MXNet", "mxnet", r"mxnet(-cu\d+(mkl)?|-?mkl|-native)?"),
-    "theano": Framework("Theano", "theano", r"theano", parts=r"pygpu|libgpuarray"),
+    "cupy": Framework("CuPy", "cupy", ("cuda",), r"cupy(-cuda\d+x?|-rocm-[-\d]+)?|amd-cupy", parts=r"cupy-core"),
+    "mxnet": Framework("MXNet", "mxnet", ("libinfo.py",), r"mxnet(-cu\d+(mkl)?|-?mkl|-native)?"),
+    "theano": Framework("Theano", "theano", ("configparser.py",), r"theano", parts=r"pygpu|libgpuarray"),
 }
 
 
@@ -80,6 +94,8 @@ EXTENSIONS = {
 
 _FOUNDATION_PREFIXES = ("nvidia-", "cuda-", "tensorrt", "libcu", "libnv")
 _FOUNDATIONS = frozenset({"numpy", "ml-dtypes", "cudatoolkit", "cudnn", "nccl"})
+_INSTALLERS = re.compile("|".join(f"(?P<{name}>{each.distributions})" for name, each in FRAMEWORKS.items()))
+_PARTS = re.compile("|".join(each.parts for each in FRAMEWORKS.values() if each.parts))
 
 
 def name_of(text: str) -> str | None:
@@ -93,21 +109,11 @@ def name_of(text: str) -> str | None:
 
 def installs(distribution: str) -> str | None:
     """The framework whose package this canonical name installs."""
-    return next((key for key, each in FRAMEWORKS.items() if _matches(each.distributions, distribution)), None)
-
-
-def is_part(distribution: str) -> bool:
-    return any(_matches(framework.parts, distribution) for framework in FRAMEWORKS.values())
-
-
-def is_foundation(distribution: str) -> bool:
-    return distribution in _FOUNDATIONS or distribution.startswith(_FOUNDATION_PREFIXES)
+    found = _INSTALLERS.fullmatch(distribution)
+    return found.lastgroup if found else None
 
 
 def in_stack(distribution_name: str) -> bool:
     name = distribution_name
-    return name in EXTENSIONS or is_foundation(name) or installs(name) is not None or is_part(name)
-
-
-def _matches(pattern: str, name: str) -> bool:
-    return re.fullmatch(pattern, name) is not None
+    is_foundation = name in _FOUNDATIONS or name.startswith(_FOUNDATION_PREFIXES)
+    return is_foundation or name in EXTENSIONS or installs(name) is not None or _PARTS.fullmatch(name) is not None

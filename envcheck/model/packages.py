@@ -22,6 +22,8 @@ class Interpreter(Record, frozen=True):
     bits: int = 64
     sys_path: tuple[str, ...] = ()
     user_base: str = ""
+    has_pip: bool = True
+    externally_managed: bool = False  # PEP 668: pip refuses to install into it
 
 
 class Distribution(Record, frozen=True):
@@ -35,6 +37,7 @@ class Distribution(Record, frozen=True):
     requires: tuple[str, ...] = ()  # Requires-Dist, markers and all
     requires_python: str = ""
     tags: tuple[str, ...] = ()  # of its wheel
+    editable: str = ""  # the source folder of an editable install
     location: Location | None = None  # of its pin
 
 
