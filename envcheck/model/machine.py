@@ -50,6 +50,7 @@ class GpuProcess(Record, frozen=True):
     name: str = ""  # the program alone, never its arguments
     memory: int | None = None  # Windows and WSL do not say
     own: bool = False  # the process that called envcheck's API, or the watched job
+    graphics: bool = False  # it only draws, as Xorg does, and so does not take an exclusive GPU
 
 
 class Gpu(Record, frozen=True):

@@ -60,15 +60,15 @@ class Child:
         except (OSError, ValueError) as error:
             self._stderr += str(getattr(error, "strerror", None) or error).encode("utf-8", "replace")
             return
-        _running.add(self)
-        assert self._process.stdin  # a closed pipe, because a broken container may have no /dev/null
-        self._process.stdin.close()
         # The exit is awaited apart from the pipes, which a grandchild may hold open.
         self._waiter = threading.Thread(target=self._process.wait, daemon=True)
         self._readers = [
             threading.Thread(target=_drain, args=pair, daemon=True)
             for pair in ((self._process.stdout, self._stdout), (self._process.stderr, self._stderr))
         ]
+        _running.add(self)
+        assert self._process.stdin  # a closed pipe, because a broken container may have no /dev/null
+        self._process.stdin.close()
         for thread in (self._waiter, *self._readers):
             thread.start()
 
@@ -96,7 +96,7 @@ class Child:
         if self._process is not None and self in _running:
             _kill_tree(self._process)
             _running.discard(self)
-            self._waiter.join(_GRACE)
+            join(self._waiter, time.monotonic() + _GRACE)
 
 
 def run(

@@ -46,10 +46,10 @@ def _candidates(environ: Mapping[str, str], folder: str, own_prefix: str) -> Ite
     # pre-commit overwrites VIRTUAL_ENV with the hook's; a `language: system` hook leaves the user's, which may be ours.
     hooked = bool(environ.get("PRE_COMMIT") and active and disk.same_path(active, own_prefix))
     hooked = hooked and (_marked(own_prefix, _HOOK_MARKS) or not _holds_a_framework(own_prefix))
-    private = hooked or _is_tool_environment(own_prefix)
+    private = hooked or (_is_tool_environment(own_prefix) and not _overlays_a_framework(own_prefix, environ))
 
     def usable(prefix: str) -> bool:
-        return not (private and disk.same_path(prefix, own_prefix))
+        return not (private and (disk.same_path(prefix, own_prefix) or _in_uv_cache(prefix)))
 
     def on_path() -> Iterator[str]:
         found = (python for python in disk.programs(("python", "python3"), environ) if usable(_prefix_of(python)))
@@ -102,10 +102,20 @@ def _is_environment(prefix: str) -> bool:
     return _marked(prefix, ("pyvenv.cfg", "conda-meta"))
 
 
+def _in_uv_cache(prefix: str) -> bool:
+    return any(name.rstrip("0123456789") in _UV_CACHE_BUCKETS for name in os.path.realpath(prefix).split(os.sep)[-3:-1])
+
+
 def _is_tool_environment(prefix: str) -> bool:
-    parents = os.path.realpath(prefix).split(os.sep)[-3:-1]
-    in_uv_cache = any(name.rstrip("0123456789") in _UV_CACHE_BUCKETS for name in parents)
-    return in_uv_cache or _marked(prefix, _TOOL_MARKS)
+    return _in_uv_cache(prefix) or _marked(prefix, _TOOL_MARKS)
+
+
+def _overlays_a_framework(prefix: str, environ: Mapping[str, str]) -> bool:
+    """`uv run --with` lays a cached environment over the project's. It counts if it brings a framework of its own."""
+    if "extends-environment" not in disk.read(os.path.join(prefix, "pyvenv.cfg")):
+        return False
+    layers = map(_prefix_of, disk.programs(["python"], environ))
+    return any(_in_uv_cache(layer) and _holds_a_framework(layer) for layer in layers)
 
 
 def _is_base_conda(prefix: str, environ: Mapping[str, str]) -> bool:

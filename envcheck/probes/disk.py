@@ -30,6 +30,13 @@ def names(folder: str) -> list[str]:
         return []
 
 
+def working_folder() -> str:
+    try:
+        return os.getcwd()
+    except OSError:  # it was deleted
+        return ""
+
+
 def settings(text: str, separator: str = "=") -> dict[str, str]:
     pairs = (line.partition(separator) for line in text.splitlines())
     return {key.strip(): value.strip() for key, found, value in pairs if found}

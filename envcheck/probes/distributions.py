@@ -34,6 +34,11 @@ def find(interpreter: Interpreter) -> tuple[Distribution, ...]:
     return tuple(found)
 
 
+def unreadable(interpreter: Interpreter) -> list[str]:
+    """The folders of sys.path whose packages are missing from the list."""
+    return [folder for folder in interpreter.sys_path if os.path.isdir(folder) and not os.access(folder, os.R_OK)]
+
+
 def _in_folder(folder: str) -> list[Distribution]:
     if folder.endswith(".egg"):
         egg = os.path.exists(folder) and _read(folder, "EGG-INFO", os.path.basename(folder)[:-4])
@@ -79,6 +84,7 @@ def _read(folder: str, metadata: str, stem: str) -> Distribution | None:
         requires=tuple(fields.get("requires-dist") or egg_requirements(disk.read(os.path.join(path, "requires.txt")))),
         requires_python=fields.get("requires-python", [""])[0],
         tags=tuple(headers(disk.read(os.path.join(path, "WHEEL"))).get("tag", ())),
+        editable=_editable_source(path),
     )
 
 
@@ -141,7 +147,7 @@ def _with_conda(found: list[Distribution], prefix: str) -> list[Distribution]:
     found = list(found)
     for record in records:
         name, version, build = record.removesuffix(".json").rsplit("-", 2)
-        entry = Distribution(canonical(name), version, folder, record, "conda", build)
+        entry = Distribution(canonical(name).lstrip("-"), version, folder, record, "conda", build)
         of_the_stack = in_stack(entry.name) or frameworks.name_of(entry.name.partition("-")[0])
         owned = _metadata_of(os.path.join(folder, record)) if of_the_stack else []
         if not owned and (entry.name not in importable or of_the_stack):

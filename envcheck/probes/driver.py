@@ -82,10 +82,11 @@ def kernel_module(root: str = "/") -> Fact[str]:
 
 def _bindings() -> str:
     """pynvml.py as it was installed with envcheck's other dependencies, whatever shadows it on sys.path."""
-    foreign = {os.path.abspath(entry) for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep)}  # "" is here
-    foreign.add(os.path.abspath(""))
+    here = disk.working_folder()
+    given = ["", *os.environ.get("PYTHONPATH", "").split(os.pathsep)]
+    foreign = {os.path.normpath(os.path.join(here, entry)) for entry in given}
     folders = [os.path.dirname(msgspec.__path__[0])]
-    folders += [entry for entry in sys.path[1:] if os.path.abspath(entry) not in foreign]
+    folders += [entry for entry in sys.path[1:] if os.path.isabs(entry) and entry not in foreign]
     files = [os.path.join(folder, "pynvml.py") for folder in folders]
     return next(filter(os.path.isfile, files), files[0])
 

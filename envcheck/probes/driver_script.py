@@ -5,6 +5,7 @@ It runs on envcheck's own interpreter, writes what `answers` reads, and creates 
 """
 
 import ctypes
+import gc
 import os
 import sys
 from ctypes import byref, c_int, c_uint, c_ulonglong
@@ -165,10 +166,10 @@ class Nvml:
         if memory:
             say("total", memory.total)
             say("free", memory.free)
-        for kind in ("Compute", "Graphics", "MPSCompute"):
+        for kind in ("Compute", "MPSCompute", "Graphics"):
             for process in self.processes(gpu, f"nvmlDeviceGet{kind}RunningProcesses"):
                 size = "" if process.memory == NO_SIZE else process.memory
-                say("process", process.pid, size, self.program(process.pid))
+                say("process", process.pid, size, self.program(process.pid), kind)
 
     def processes(self, gpu, stem):
         # The newest form is not the first choice: early R535 drivers changed the size of its entries.
@@ -229,6 +230,7 @@ def ask_nvml(bindings):
 
 
 def main(library, *arguments):
+    gc.disable()  # pynvml defines hundreds of classes
     # A crash is an answer here: no dialog, no core file in the user's folder.
     if WINDOWS:
         ctypes.WinDLL("kernel32").SetErrorMode(0x8003)
@@ -236,6 +238,8 @@ def main(library, *arguments):
         import resource
 
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    if sys.platform == "linux":  # PR_SET_PDEATHSIG: do not outlive an envcheck that is killed outright
+        ctypes.CDLL(None).prctl(1, ctypes.c_ulong(9))
     try:
         {"nvml": ask_nvml, "cuda": ask_cuda}[library](*arguments)
     except OSError as error:

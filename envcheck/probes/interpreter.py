@@ -54,6 +54,8 @@ def describe(said: Said, python: str, reason: str, environ: Mapping[str, str], f
         bits=int(facts["bits"]),
         sys_path=sys_path,
         user_base=facts["user_base"],
+        has_pip=has_pip,
+        externally_managed=kind == "system" and os.path.isfile(os.path.join(facts["stdlib"], "EXTERNALLY-MANAGED")),
     )
 
 

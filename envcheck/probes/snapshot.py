@@ -14,7 +14,7 @@ from envcheck.model.environment import Environment
 from envcheck.model.errors import InputError
 from envcheck.model.facts import Fact, absent, known, unknown
 from envcheck.model.machine import Gpu, Machine, System
-from envcheck.model.packages import Interpreter, Packages
+from envcheck.model.packages import Distribution, Interpreter, Packages
 from envcheck.model.snapshot import Snapshot
 from envcheck.probes import children, discovery, disk, driver, interpreter, system
 from envcheck.probes.tasks import Task
@@ -65,10 +65,7 @@ class _Probes:
         self.environ = {name.upper() if disk.WINDOWS else name: value for name, value in environ.items()}
         self.failures: list[str] = []
         self._deadline, self._running = deadline, running
-        try:
-            self._folder = os.getcwd()
-        except OSError:  # it was deleted
-            self._folder = ""
+        self._folder = disk.working_folder()
 
     def _task(self, subject: str, work: Callable[[], T]) -> Task[T]:
         return Task(subject, work, self._deadline, self.failures)
@@ -140,7 +137,11 @@ class _Probes:
             return replace(packages, distributions=unknown(packages.interpreter.reason))
         from envcheck.probes import distributions
 
-        found = self._task("the installed packages", lambda: distributions.find(python)).result()
+        def list_all() -> tuple[Distribution, ...]:
+            self.failures += [f"no permission to list the packages in {at}" for at in distributions.unreadable(python)]
+            return distributions.find(python)
+
+        found = self._task("the installed packages", list_all).result()
         if found is None:
             return replace(packages, distributions=unknown(self.failures[-1]))
         listed = replace(packages, distributions=known(found, "sys.path"))

@@ -21,8 +21,9 @@ class Device:
         if key == "refused":
             self.refused[values[0]] = int(values[1])
         elif key == "process":  # one that computes and draws is listed twice, with the same memory
-            pid, memory, name = values
-            self.processes.setdefault(int(pid), GpuProcess(int(pid), name, int(memory) if memory else None))
+            pid, memory, name, kind = values
+            holder = GpuProcess(int(pid), name, int(memory) if memory else None, graphics=kind == "Graphics")
+            self.processes.setdefault(holder.pid, holder)
         else:
             self.facts[key] = values[0] if values else ""
 

@@ -10,6 +10,8 @@ import os
 import winreg
 from collections.abc import Mapping
 
+from envcheck import binaries
+from envcheck.binaries.pe import Pe
 from envcheck.model.facts import Fact, absent, known, unknown
 from envcheck.model.machine import System
 from envcheck.model.sizes import MIB
@@ -80,17 +82,12 @@ def _msvc_runtime(environ: Mapping[str, str]) -> Fact[str]:
     path = os.path.join(environ.get("SYSTEMROOT", r"C:\Windows"), "System32", "msvcp140.dll")
     if not os.path.isfile(path):
         return absent(path)
-    api = ctypes.WinDLL("version")
-    size = api.GetFileVersionInfoSizeW(path, None)
-    block, fixed = ctypes.create_string_buffer(size or 1), ctypes.POINTER(ctypes.c_uint16)()
-    if not (
-        size
-        and api.GetFileVersionInfoW(path, 0, size, block)
-        and api.VerQueryValueW(block, "\\", ctypes.byref(fixed), ctypes.byref(ctypes.c_uint()))
-    ):
-        return unknown(f"{path} states no version")
-    minor, major, revision, build = fixed[4:8]  # VS_FIXEDFILEINFO
-    return known(f"{major}.{minor}.{build}.{revision}", path)
+    try:
+        with binaries.open_binary(path) as library:
+            version = library.version_resource.get("FileVersion") if isinstance(library, Pe) else None
+    except binaries.BinaryError as error:
+        return unknown(str(error))
+    return known(version, path) if version else unknown(f"{path} states no version")
 
 
 def _hardware() -> Fact[tuple[str, ...]]:

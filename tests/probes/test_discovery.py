@@ -72,6 +72,15 @@ def test_a_tool_environment_is_never_chosen(environment, tmp_path, layout):
     assert chosen({"PATH": search_path(own), "VIRTUAL_ENV": own}, tmp_path, own) is None
 
 
+def test_uv_run_with(environment, tmp_path):
+    own, project = environment("uv/builds-v0/.tmp1"), environment("project/.venv", "pyvenv.cfg")
+    write_tree(tmp_path, {"uv/builds-v0/.tmp1/pyvenv.cfg": f"extends-environment = {project}\n"})
+    environ = {"VIRTUAL_ENV": own, "PATH": search_path(own, environment("uv/archive-v0/Ab1", "pyvenv.cfg"), project)}
+    assert chosen(environ, tmp_path, own) == project
+    environment("uv/archive-v0/Ab1", TORCH)
+    assert chosen(environ, tmp_path, own) == own
+
+
 def test_an_environment_shared_with_the_frameworks_is_legitimate(environment, tmp_path):
     own, system = environment("own", "pyvenv.cfg", TORCH), environment("usr")
     other = environment("other", "pyvenv.cfg")

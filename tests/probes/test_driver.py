@@ -143,6 +143,13 @@ def test_holders(ask):
         assert first == GpuProcess(1, name.read().strip(), None)
 
 
+def test_a_process_that_computes_and_draws_is_listed_once():
+    listed = [(7, 5, "game", "Compute"), (7, 5, "game", "Graphics"), (8, 2, "Xorg", "Graphics")]
+    output = line("device", 0) + b"".join(line("process", *process) for process in listed)
+    (device,) = Transcript("NVML", Result("exited", 0, output)).devices
+    assert list(device.processes.values()) == [GpuProcess(7, "game", 5), GpuProcess(8, "Xorg", 2, graphics=True)]
+
+
 def test_in_a_container_the_only_holder_is_us_only_if_we_use_cuda():
     gpus = (Gpu(0, processes=(GpuProcess(9),)), Gpu(1, processes=(GpuProcess(10), GpuProcess(11))))
     assert claim_unnamed_holder(gpus, "/usr/lib/libc.so.6") == gpus
@@ -223,7 +230,14 @@ def test_answers_survive_whatever_else_is_printed(entries):
 @given(st.integers(0, 600))
 def test_a_transcript_may_end_anywhere(length):
     said = [("step", "x"), ("init", 0), ("count", 2), ("device", 0), ("uuid", "GPU-1"), ("mig", 1), ("slice", 0)]
-    said += [("total", 5), ("free", 4), ("process", 1, "", "x"), ("device", 1), ("refused", "handle", 15), ("done",)]
+    said += [
+        ("total", 5),
+        ("free", 4),
+        ("process", 1, "", "x", ""),
+        ("device", 1),
+        ("refused", "handle", 15),
+        ("done",),
+    ]
     output = b"".join(line(*words) for words in said)
     nvml = Transcript("NVML", Result("timeout", None, output[:length]))
     assert (nvml.answer.outcome == "ok") == (length >= len(output))

@@ -140,6 +140,15 @@ def test_a_probe_that_blocks_or_breaks_costs_only_its_own_facts(prefix, monkeypa
     assert found.packages.distributions.value == ()
 
 
+def test_a_deleted_working_folder(prefix, tmp_path, monkeypatch):
+    environ = driver_environ(build_driver(tmp_path / "driver", "--gpu", H100))
+    (tmp_path / "gone").mkdir()
+    monkeypatch.chdir(tmp_path / "gone")
+    (tmp_path / "gone").rmdir()
+    found = take_snapshot(str(prefix), Matrices(), environ=environ)
+    assert not found.failed_probes and found.machine.driver.nvml.outcome == "ok"
+
+
 def test_the_calling_process(tmp_path, monkeypatch):
     folder = build_driver(tmp_path / "driver", "--gpu", H100, "--process", f"0,{os.getpid()},900", "--process", "0,1,5")
     monkeypatch.syspath_prepend(tmp_path)
