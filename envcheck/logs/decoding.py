@@ -1,0 +1,151 @@
+"""Bytes, however they were saved, to blocks of text. Memory does not depend on the size of the input."""
+
+import codecs
+import re
+from collections.abc import Iterator, Sequence
+from itertools import chain
+from typing import BinaryIO
+
+from envcheck.model.errors import InputError
+from envcheck.model.files import unicode_encoding
+
+BLOCK = 256 * 1024
+
+_CONTAINERS = {
+    b"\x1f\x8b": "a gzip archive; unpack it first, as in `zcat LOG | envcheck explain`",
+    b"\xfd7zXZ": "an xz archive; unpack it first, as in `xzcat LOG | envcheck explain`",
+    b"\x28\xb5\x2f\xfd": "a zstd archive; unpack it first, as in `zstdcat LOG | envcheck explain`",
+    b"BZh91AY": "a bzip2 archive; unpack it first, as in `bzcat LOG | envcheck explain`",
+    b"PK\x03\x04": "a zip archive, a checkpoint or an office document",
+    b"\x7fELF": "a program or a core dump",
+    b"\x89PNG": "a picture; copy the text itself from the terminal",
+    b"\xff\xd8\xff": "a picture; copy the text itself from the terminal",
+    b"%PDF-": "a PDF document",
+}
+# Terminals use the bell, backspace, the line controls, the two shifts and escape.
+_CONTROL = re.compile("[\x01-\x06\x10-\x1a\x1c-\x1f]")
+_CODE_PAGES = ("gb18030", "cp950", "cp932", "cp949", "cp1251", "cp866", "cp1252", "cp850", "cp1250", "cp1254")
+_LONE_HIGH_BYTE = re.compile(rb"(?<![\x80-\xff])[\x80-\xff](?![\x80-\xff]|[0-9][\x81-\xfe][0-9])")
+_HIGH_BYTES = bytes(range(0x80, 0x100))
+_ESCAPED_BYTES = re.compile(r"(?:\\x[89a-f][0-9a-f]){4,}")
+_SAMPLE = 64 * 1024
+
+
+class Decoder:
+    """`phrases` are localised messages in lower case: a code page under which one of them appears is the right one."""
+
+    def __init__(self, phrases: Sequence[str] = ()) -> None:
+        self._phrases = phrases
+
+    def blocks(self, stream: BinaryIO, name: str) -> Iterator[str]:
+        chunks = _chunks(stream, name)
+        start = next(chunks, b"")
+        for magic, kind in _CONTAINERS.items():
+            if start.startswith(magic):
+                raise InputError(f"{name}: binary input, not a text log: this is {kind}")
+        encoding = unicode_encoding(start)
+        if encoding and encoding != "utf-8-sig":
+            texts = codecs.iterdecode(chain([start], chunks), encoding, "replace")
+        else:
+            texts = map(self._decode, _whole_characters(chain([start], chunks)))
+        yield from map(self._unescape, _refusing_binary(texts, name))
+
+    def _decode(self, data: bytes) -> str:
+        """Line by line where need be: Python writes UTF-8 into the same file to which Windows writes its code page."""
+        try:
+            return data.decode()
+        except UnicodeDecodeError:
+            lines = data.split(b"\n")
+        foreign = {line for line in lines if not _is_utf8(line)}
+        page = self._code_page(b"\n".join(line for line in lines if line in foreign))
+        return "\n".join(line.decode(page if line in foreign else "utf-8", "replace") for line in lines)
+
+    def _code_page(self, data: bytes) -> str:
+        known = self._page_with_phrase(data)
+        if known:
+            return known
+        sample = data[:_SAMPLE]
+        high = len(sample) - len(sample.translate(None, _HIGH_BYTES))
+        if _damage(sample, "utf-8") * 5 < high:
+            return "utf-8"
+        if len(_LONE_HIGH_BYTE.findall(sample)) * 3 > high:
+            return "cp1252"
+        if _damage(sample, "gb18030") * 50 < high:
+            return "gb18030"
+        import charset_normalizer
+
+        guess = charset_normalizer.from_bytes(sample, cp_isolation=list(_CODE_PAGES)).best()
+        return guess.encoding if guess else "cp1252"
+
+    def _page_with_phrase(self, data: bytes) -> str | None:
+        for page in ("utf-8", *_CODE_PAGES):
+            text = data.decode(page, "replace").lower()
+            if any(phrase in text for phrase in self._phrases):
+                return page
+        return None
+
+    def _unescape(self, text: str) -> str:
+        """Python 2 prints a localised message as \\xd5\\xd2..."""
+
+        def readable(found: re.Match[str]) -> str:
+            data = bytes.fromhex(found[0].replace("\\x", ""))
+            page = self._page_with_phrase(data)
+            return data.decode(page, "replace") if page else found[0]
+
+        return _ESCAPED_BYTES.sub(readable, text, count=100) if "\\x" in text else text
+
+
+def _chunks(stream: BinaryIO, name: str) -> Iterator[bytes]:
+    """Full blocks even from a pipe that delivers a few bytes at a time."""
+    held = bytearray()
+    try:
+        while data := stream.read(BLOCK - len(held)):
+            held += data
+            if len(held) >= BLOCK:
+                yield bytes(held)
+                held.clear()
+    except OSError as error:
+        raise InputError(f"{name}: cannot be read: {error.strerror or error}") from error
+    if held:
+        yield bytes(held)
+
+
+def _whole_characters(chunks: Iterator[bytes]) -> Iterator[bytes]:
+    """Cut after a space or a line's end, which no code page uses inside a character."""
+    held = b""
+    for chunk in chunks:
+        data = held + chunk
+        cut = max(data.rfind(b"\n"), data.rfind(b" ")) + 1
+        if len(chunk) < BLOCK or len(data) - cut > _SAMPLE:
+            cut = len(data)
+        yield data[:cut]
+        held = data[cut:]
+    yield held
+
+
+def _refusing_binary(texts: Iterator[str], name: str) -> Iterator[str]:
+    """Zero bytes alone prove nothing: rotated logs start with them, and PowerShell appends UTF-16 to any file."""
+    zeros = judged = False
+    for text in texts:
+        if "\0" in text:
+            zeros, text = True, text.replace("\0", "")
+        if text and not judged:
+            judged, sample = True, text[:_SAMPLE]
+            if len(_CONTROL.findall(sample)) * 40 > len(sample):
+                raise InputError(f"{name}: binary input, not a text log")
+        if text:
+            yield text
+    if zeros and not judged:
+        raise InputError(f"{name}: binary input, not a text log: it holds only zero bytes")
+
+
+def _is_utf8(line: bytes) -> bool:
+    try:
+        line.decode()
+    except UnicodeDecodeError:
+        return False
+    return True
+
+
+def _damage(data: bytes, encoding: str) -> int:
+    return data.decode(encoding, "replace").count("\ufffd")

@@ -1,0 +1,91 @@
+"""The system, the driver, the GPUs and the toolkit, as far as a log shows them."""
+
+from typing import Any
+
+from msgspec.structs import replace
+
+from envcheck.logs.evidence import Evidence
+from envcheck.logs.memory import size_of
+from envcheck.logs.scanning import Scan
+from envcheck.model.environment import Environment, Toolkit
+from envcheck.model.facts import UNKNOWN, Fact, known
+from envcheck.model.machine import Answer, Driver, Gpu, GpuProcess, Machine, System
+from envcheck.model.versions import shorten
+
+_COMPUTE_MODES = {"default": "default", "e. ": "exclusive", "prohibited": "prohibited"}
+
+
+def machine(evidence: Evidence, *, with_usage: bool) -> Machine:
+    """`with_usage`: whether to believe that nvidia-smi shows the memory as the program found it."""
+    system = System(
+        os=evidence.fact("os"), name=evidence.fact("system"), arch=evidence.fact("arch"), glibc=evidence.fact("glibc")
+    )
+    driver = Driver(
+        version=evidence.fact("driver"),
+        kernel_module=evidence.fact("kernel_module"),
+        cuda_level=evidence.fact("driver_cuda"),
+        forward_compatible="forward-compatible" in evidence.tags,
+        cuda=Answer("ok") if "gpu-worked" in evidence.tags else Answer(),
+    )
+    gpus = _gpus(evidence, with_usage)
+    return Machine(system=system, driver=driver, gpus=known(gpus, "the log") if gpus else UNKNOWN)
+
+
+def environment(evidence: Evidence) -> Environment:
+    toolkit = evidence.fact("toolkit")
+    if not toolkit.value:
+        return Environment()
+    return Environment(toolkit=known(Toolkit(version=shorten(toolkit.value), nvcc="nvcc"), toolkit.source))
+
+
+def _gpus(evidence: Evidence, with_usage: bool) -> tuple[Gpu, ...]:
+    gpus: dict[int, Gpu] = {}
+    for scan in evidence.scans:
+        gpus = _tabulated(evidence, scan, with_usage) | gpus
+    tabulated = bool(gpus)
+    for _, sighting, place in evidence.sightings():
+        stated = _stated(sighting.values, place)
+        if not stated:
+            continue
+        # A program numbers only the GPUs that it sees, so its numbers need not be nvidia-smi's.
+        alike = [gpu for gpu in gpus.values() if _may_be(gpu, stated, gpus)]
+        index = int(sighting.values.get("index", 0))
+        if not tabulated and index not in gpus and ("index" in sighting.values or not gpus):
+            alike = [Gpu(index)]
+        for gpu in alike:
+            news = {name: fact for name, fact in stated.items() if getattr(gpu, name).unknown}
+            gpus[gpu.index] = replace(gpu, **news)
+    return tuple(gpus[index] for index in sorted(gpus))
+
+
+def _tabulated(evidence: Evidence, scan: Scan, with_usage: bool) -> dict[int, Gpu]:
+    gpus = {}
+    for index, row in scan.tables.gpus.items():
+        place = evidence.place(scan, row.line)
+        mode = next((name for word, name in _COMPUTE_MODES.items() if word in row.mode), None)
+        processes = [each for each in scan.tables.processes.values() if with_usage and each.gpu == index]
+        gpus[index] = Gpu(
+            index,
+            name=UNKNOWN if row.name.endswith("...") else known(row.name, place),
+            memory=known(row.total, place) if row.total else UNKNOWN,
+            memory_free=known(max(row.total - (row.used or 0), 0), place) if row.total and with_usage else UNKNOWN,
+            compute_mode=known(mode, place) if mode else UNKNOWN,
+            processes=tuple(GpuProcess(each.pid, each.name, each.memory) for each in processes),
+        )
+    return gpus
+
+
+def _stated(values: dict[str, str], place: str) -> dict[str, Fact[Any]]:
+    memory = size_of(values.get("total", ""))
+    stated = {"name": values.get("gpu"), "capability": values.get("capability"), "memory": memory}
+    return {name: known(value, place) for name, value in stated.items() if value}
+
+
+def _may_be(gpu: Gpu, stated: dict[str, Fact[Any]], gpus: dict[int, Gpu]) -> bool:
+    if "name" in stated and gpu.name.value:
+        return _model(gpu.name.value) == _model(stated["name"].value or "")
+    return len({(other.name.value, other.memory.value) for other in gpus.values()}) == 1
+
+
+def _model(name: str) -> str:
+    return name.lower().removeprefix("nvidia ")

@@ -1,0 +1,122 @@
+"""One pass over a log, which keeps only a bounded account of what was seen in it."""
+
+import re
+from collections.abc import Iterable, Iterator
+
+from msgspec import Struct
+
+from envcheck.logs import cleaning
+from envcheck.logs.catalogue import Catalogue, Wording
+from envcheck.logs.last_error import ErrorLine, LastError
+from envcheck.logs.passages import Passage, passages
+from envcheck.logs.patterns import Pattern, pattern
+from envcheck.logs.tables import Tables
+
+NEAR = 600
+BEFORE, AFTER = 4000, 3000
+MOST_SIGHTINGS = 16  # of one row
+MOST_TRIES = 200  # of one pattern in one passage
+
+
+class Sighting(Struct, frozen=True):
+    line: int
+    quote: str
+    values: dict[str, str]
+    before: str  # the text around it, folded
+    after: str  # from its start
+
+
+class Scan:
+    def __init__(self, name: str, catalogue: Catalogue) -> None:
+        self.name = name
+        self.catalogue = catalogue
+        self.tables = Tables()
+        self.last_error: ErrorLine | None = None
+        self.harmless: tuple[str, ...] = ()
+        self.empty = True
+        self._sightings: dict[int, list[Sighting]] = {}
+
+    def sightings(self, row: Wording) -> list[Sighting]:
+        return sorted(self._sightings.get(id(row), ()), key=lambda sighting: sighting.line)
+
+    def read(self, blocks: Iterable[str]) -> "Scan":
+        errors = LastError(self.catalogue)
+        wanted = [(row, pattern(template)) for row in self.catalogue.wordings for template in row.match]
+        for passage in passages(blocks):
+            self.empty = self.empty and not passage.raw.strip()
+            vocabulary = cleaning.Vocabulary(passage.raw)
+            for row, sought in wanted:
+                if (passage.at_end or sought.plausible(vocabulary)) and self._has_room(row, sought):
+                    self._look(row, sought, passage)
+            self.tables.read(passage, vocabulary.words)
+            errors.offer(passage, vocabulary)
+        self.last_error, self.harmless = errors.find(), errors.harmless()
+        return self
+
+    def _has_room(self, row: Wording, sought: Pattern) -> bool:
+        """Once is enough for a wording without fields: every rank and every retry says the same."""
+        return len(self._sightings.get(id(row), ())) < (MOST_SIGHTINGS if sought.fields or row.details else 1)
+
+    def _look(self, row: Wording, sought: Pattern, passage: Passage) -> None:
+        if not sought.possible(passage.squeezed):
+            return
+        for found, _ in zip(_owned(sought, passage), range(MOST_TRIES), strict=False):
+            if not self._has_room(row, sought):
+                return
+            if not _in_context(row, passage, found):
+                continue
+            values = _values(row, passage, found)
+            if not row.admits(values):
+                continue
+            kept = self._sightings.setdefault(id(row), [])
+            if all(values != sighting.values for sighting in kept):
+                start, end = found.span()
+                before, after = passage.folded[max(0, start - BEFORE) : start], passage.folded[start : end + AFTER]
+                kept.append(Sighting(passage.line_number(start), passage.quote(start, end), values, before, after))
+
+
+def _owned(sought: Pattern, passage: Passage) -> Iterator[re.Match[str]]:
+    return (found for found in sought.finditer(passage.folded) if passage.owns(found.start()))
+
+
+def _in_context(row: Wording, passage: Passage, found: re.Match[str]) -> bool:
+    def any_in(templates: tuple[str, ...], start: int, end: int) -> bool:
+        return any(pattern(template).search(passage.folded[max(0, start) : end]) for template in templates)
+
+    start, end = found.start() - NEAR, found.end() + NEAR
+    if (row.near and not any_in(row.near, start, end)) or any_in(row.not_near, start, end):
+        return False
+    return not (row.not_on_line and any_in(row.not_on_line, *passage.line_around(*found.span())))
+
+
+def _values(row: Wording, passage: Passage, found: re.Match[str]) -> dict[str, str]:
+    """In the log's own spelling."""
+    values = {name: passage.text[slice(*found.span(name))] for name in found.groupdict()}
+    following = slice(found.start(), found.end() + NEAR)
+    for template in row.details:
+        if detail := pattern(template).search(passage.folded[following]):
+            for name in detail.groupdict():
+                values.setdefault(name, passage.text[following][slice(*detail.span(name))])
+    return _decoded(row.values | {name: " ".join(value.split()) for name, value in values.items()})
+
+
+def _decoded(values: dict[str, str]) -> dict[str, str]:
+    """Versions that programs print as one integer, in the encodings of cuda.h and cudnn_version.h."""
+    if "driver_level" in values and int(values["driver_level"]) >= 1000:
+        level = int(values["driver_level"])
+        values["driver_cuda"] = f"{level // 1000}.{level % 1000 // 10}"
+    for field in ("free", "total"):
+        if f"{field}_gib" in values:
+            values[field] = values[f"{field}_gib"] + " GiB"
+    if len(values.get("sm", "")) in (2, 3):
+        values["capability"] = f"{values['sm'][:-1]}.{values['sm'][-1]}"
+    if "major" in values and "minor" in values:
+        values["capability"] = f"{values['major']}.{values['minor']}"
+    for field in ("cudnn_built", "cudnn_loaded"):
+        text = values.get(field, "").replace(", ", ".").replace(",", ".")
+        if text.isdigit() and len(text) > 3:
+            major, rest = divmod(int(text), 1000 if len(text) == 4 else 10000)
+            text = f"{major}.{rest // 100}.{rest % 100}"
+        if text:
+            values[field] = text
+    return values
