@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterator
+from functools import lru_cache
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -17,7 +18,7 @@ from envcheck.model.packages import Build
 from envcheck.model.snapshot import Snapshot
 from envcheck.model.versions import numbers, older, shorten
 from envcheck.rules.case import Case
-from envcheck.rules.cudnn import cudnn_libraries, deciding_library, loaded_version
+from envcheck.rules.cudnn import cudnn_libraries, cudnn_range, deciding_library, loaded_version
 from envcheck.rules.requirements import allows, name_in, specifier_in
 
 
@@ -25,6 +26,7 @@ class Choice(Struct, frozen=True):
     release: Release
     build: Build
     cudnn_limit: str = ""  # a requirement that keeps its cuDNN old enough for the GPUs
+    system_needs: str = ""  # the libraries that it does not bring
 
     @property
     def pin(self) -> str:
@@ -37,14 +39,6 @@ class Choice(Struct, frozen=True):
         cuda = self.build.cuda.value
         kind = f"CUDA {cuda}" if cuda else "the CPU" if self.release.accelerator == "cpu" else self.release.accelerator
         return f"{self.release.distribution} {self.build.version.partition('+')[0]} for {kind}"
-
-    @property
-    def system_needs(self) -> str:
-        """The libraries that it does not bring. A framework's own index serves builds that bring them all."""
-        cuda, cudnn = self.build.cuda.value, self.build.cudnn.value
-        if not cuda or self.release.extras or self.release.index or self.build.libraries.value:
-            return ""
-        return f"CUDA {cuda}" + (f" and cuDNN {shorten(cudnn)}" if cudnn else "")
 
     def companions(self, only: Collection[str] | None = None) -> list[str]:
         wanted = [one for one in self.release.companions if only is None or name_in(one) in only]
@@ -78,7 +72,10 @@ def for_this_system(framework: str, case: Case) -> list[Release]:
 
 def suits_python(release: Release, case: Case) -> bool:
     interpreter = case.packages.interpreter.value
-    return not (interpreter and release.python) or allows(release.python or "", interpreter.version)
+    return interpreter is None or release.python is None or _allows(release.python, interpreter.version)
+
+
+_allows = lru_cache(maxsize=1024)(allows)  # hundreds of rows share a few ranges
 
 
 def wants_gpu(case: Case) -> bool:
@@ -90,14 +87,17 @@ def choice_of(framework: str, release: Release, case: Case, version: str | None 
     build = releases.build_of(framework, release, case.matrices)
     if version:
         build = replace(build, version=build.version.replace(release.latest, version.partition("+")[0]))
-    newest = loaded_version(build)
-    limit = cudnn_limit(newest, case) if newest and release.cudnn_requirement and not release.pinned_cudnn else None
-    if limit and release.cudnn_requirement:
-        name, (first_too_new, last_that_fits) = name_in(release.cudnn_requirement), limit
-        if allows(specifier_in(release.cudnn_requirement), last_that_fits):
-            cudnn = releases.stated_cudnn(known(last_that_fits, "a fix"), name, release.distribution)
-            return Choice(release, replace(build, libraries=known((cudnn,), "a fix")), f"{name}<{first_too_new}")
-    return Choice(release, build)
+    newest, requirement = loaded_version(build), release.cudnn_requirement
+    limit = cudnn_limit(newest, case) if newest and not release.pinned_cudnn else None
+    if limit and requirement and allows(specifier_in(requirement), limit[1]):
+        cudnn = releases.stated_cudnn(known(limit[1], "a fix"), name_in(requirement), release.distribution)
+        return Choice(release, replace(build, libraries=known((cudnn,), "a fix")), f"{name_in(requirement)}<{limit[0]}")
+    # A framework's own index serves builds that bring all of their libraries.
+    brings_them = release.extras or release.index or newest or not case.matrices.framework(framework).components
+    if brings_them or not release.cuda:
+        return Choice(release, build)
+    cudnn_too = f" and cuDNN {shorten(release.cudnn)}" if release.cudnn else ""
+    return Choice(release, build, system_needs=f"CUDA {release.cuda}{cudnn_too}")
 
 
 def cudnn_limit(version: str, case: Case) -> tuple[str, str] | None:
@@ -110,32 +110,44 @@ def cudnn_limit(version: str, case: Case) -> tuple[str, str] | None:
 
 
 def beyond_its_cuda(choice: Choice, case: Case) -> bool:
-    """Where the list of kernels is not known, the rules cannot tell; but no toolkit compiles for a later generation."""
-    cuda = choice.build.cuda.value
-    if not cuda or choice.build.kernels.value:
+    """Whether a GPU is of a later generation than the build's CUDA, where the rules lack a fact and only skip.
+
+    Such a GPU takes PTX, both in the build and in its cuDNN. That must be known, and not just hoped for.
+    """
+    build, cuda = choice.build, choice.build.cuda.value
+    if not cuda:
         return False
-    rows = (case.matrices.architecture(gpu.capability.value or "") for gpu in case.visible)
-    exact = len(numbers(cuda)) > 1
-    return any(row and older(cuda, row.first_cuda if exact else shorten(row.first_cuda, 1)) for row in rows)
+    if choice.system_needs and build.kernels.value and numbers(cuda) >= (11,):
+        cuda = shorten(cuda, 1)  # the system may have the newest libraries of the line
+    cudnn = cudnn_range(loaded_version(build) or build.cudnn.value or "0", case.matrices)
+    if build.kernels.value and (build.cudnn.absent or (cudnn and cudnn.runs_on_newer_gpus)):
+        return False
+    majors = {numbers(gpu.capability.value)[:1] for gpu in case.visible if gpu.capability.value}
+    families = ([row for row in case.matrices.architectures if numbers(row.capability)[:1] == one] for one in majors)
+    return any(family and all(older(cuda, row.first_cuda) for row in family) for family in families)
 
 
-def installed(choice: Choice, case: Case, snapshot: Snapshot | None = None, keep: str = "") -> Snapshot:
+def installed(choice: Choice, case: Case, keep: str = "") -> Snapshot:
     """The snapshot once the choice has replaced its framework, and the companions that are installed but `keep`."""
     old = case.packages.build(choice.build.name)
     new = replace(choice.build, libraries=_libraries(choice, old) if old else choice.build.libraries)
-    versions = {new.distribution: new.version}
-    companions = {name_in(one): specifier_in(one) for one in choice.companions(case.distributions.keys() - {keep})}
-    versions |= {name: shorten(specifier, 3) for name, specifier in companions.items()}
-    after = with_build(with_distributions(snapshot or case.snapshot, versions, _replaced(choice, case)), new)
+    after = with_build(with_distributions(case.snapshot, {new.distribution: new.version}, _replaced(choice, case)), new)
     for extension in after.packages.extensions:
-        if extension.distribution in companions:
-            after = with_build(after, matching(extension, new, versions[extension.distribution]))
-        elif extension.framework == new.name and not (old and shorten(old.version, 3) == shorten(new.version, 3)):
+        if extension.framework == new.name and not (old and shorten(old.version, 3) == shorten(new.version, 3)):
             after = with_build(after, replace(extension, unresolved_symbols=UNKNOWN, libraries=UNKNOWN))
+    return with_companions(after, choice.companions(case.distributions.keys() - {keep}), new)
+
+
+def with_companions(snapshot: Snapshot, requirements: Collection[str], framework: Build) -> Snapshot:
+    versions = {name_in(requirement): shorten(specifier_in(requirement), 3) for requirement in requirements}
+    after = with_distributions(snapshot, versions, requires=(f"{framework.distribution}=={framework.version}",))
+    for extension in snapshot.packages.extensions:
+        if extension.distribution in versions:
+            after = with_build(after, _matching(extension, framework, versions[extension.distribution]))
     return after
 
 
-def matching(extension: Build, framework: Build, version: str) -> Build:
+def _matching(extension: Build, framework: Build, version: str) -> Build:
     """The build of a companion that was released together with the framework's."""
     return Build(
         extension.name,

@@ -12,14 +12,16 @@ from envcheck.rules.case import Case
 from envcheck.rules.requirements import allows, name_in, specifier_in
 
 
-def with_distributions(snapshot: Snapshot, versions: Mapping[str, str], gone: Collection[str] = ()) -> Snapshot:
-    """What a new version requires is not known, but its installer will have seen to that."""
+def with_distributions(
+    snapshot: Snapshot, versions: Mapping[str, str], gone: Collection[str] = (), requires: tuple[str, ...] = ()
+) -> Snapshot:
+    """What else a new version requires is not known, but its installer will have seen to that."""
     packages = snapshot.packages
     touched = {*versions, *gone}
     before = packages.distributions.value or ()
-    same = {found.name: found for found in before if versions.get(found.name) == found.version}
+    same = {found.name: found for found in before if versions.get(found.name) == found.version and not requires}
     after = (
-        *(same.get(name) or Distribution(name, version) for name, version in versions.items()),
+        *(same.get(name) or Distribution(name, version, requires=requires) for name, version in versions.items()),
         *(found for found in before if found.name not in touched),
     )
     overlaps = packages.overlaps

@@ -26,7 +26,7 @@ def smallest_changes(names: Sequence[str], selection: Selection) -> tuple[Fix, .
     case = selection.case
     if len(names) > 1 and all(selection.fits_alone(name) for name in names):
         return (Fix("give each an environment of its own, since each has a build that fits", checked=True),)
-    if absent := [name for name in names if not any(True for _ in selection.candidates(name))]:
+    if absent := [name for name in names if not selection.rows(name)]:
         return tuple(Fix(_no_builds(name, case)) for name in absent)
     singly = (_fewer_gpus(case), _pythons(names, case), _glibcs(names, case), _drivers(names, case))
     found = [fix for options in singly if (fix := _first_that_fits(options, names, case))]

@@ -103,7 +103,8 @@ def _described(choice: Choice) -> Recommended:
 def _passed_over(framework: str, chosen: Sequence[Candidate], selection: Selection) -> Iterator[PassedOver]:
     groups: dict[tuple[str, str], list[tuple[str, str]]] = {}
     others = [one.choice for one in chosen if one.choice.build.name != framework]
-    for candidate in selection.candidates(framework):
+    for row in selection.rows(framework):
+        candidate = selection.candidate(framework, row)
         choice = candidate.choice
         if any(candidate is one for one in chosen):
             break

@@ -43,16 +43,23 @@ class Selection:
         self.case = Case(emptied(case.snapshot), replace(case.needs, frameworks=()), case.matrices)
         self._judged: dict[int, Candidate] = {}
 
-    def candidates(self, framework: str) -> Iterator[Candidate]:
+    def rows(self, framework: str) -> list[Release]:
         rows = chooser.for_this_system(framework, self.case)
         if chooser.wants_gpu(self.case):
             rows = [row for row in rows if row.accelerator == "cuda"]
         else:  # a CUDA build does for the CPU too, but is far larger
             rows.sort(key=lambda row: (row.confirmed, numbers(row.series), row.accelerator != "cuda"), reverse=True)
-        for row in rows:
-            if id(row) not in self._judged:
-                self._judged[id(row)] = self._judge(framework, row)
-            yield self._judged[id(row)]
+        return rows
+
+    def candidate(self, framework: str, row: Release) -> Candidate:
+        if id(row) not in self._judged:
+            self._judged[id(row)] = self._judge(framework, row)
+        return self._judged[id(row)]
+
+    def fitting(self, framework: str) -> Iterator[Candidate]:
+        # Python rules out most rows, and is far quicker to tell than the rest.
+        rows = (row for row in self.rows(framework) if chooser.suits_python(row, self.case))
+        return (one for row in rows if not (one := self.candidate(framework, row)).objection)
 
     def best(self, frameworks: Sequence[str], chosen: tuple[Candidate, ...] = ()) -> tuple[Candidate, ...] | None:
         """The earlier a framework is named, the more its age counts."""
@@ -61,9 +68,9 @@ class Selection:
         if not chosen and not all(self.fits_alone(framework) for framework in frameworks):
             return None
         dead_ends = set()
-        for candidate in self.candidates(frameworks[0]):
+        for candidate in self.fitting(frameworks[0]):
             kind = _kind(candidate.choice)
-            if candidate.objection or kind in dead_ends or any(clash(candidate.choice, one.choice) for one in chosen):
+            if kind in dead_ends or any(clash(candidate.choice, one.choice) for one in chosen):
                 continue
             if found := self.best(frameworks[1:], (*chosen, candidate)):
                 return found
@@ -71,7 +78,7 @@ class Selection:
         return None
 
     def fits_alone(self, framework: str) -> bool:
-        return any(not candidate.objection for candidate in self.candidates(framework))
+        return any(self.fitting(framework))
 
     def _judge(self, framework: str, release: Release) -> Candidate:
         case = self.case
@@ -83,7 +90,7 @@ class Selection:
                 return Candidate(choice, finding, verdict)
         if chooser.beyond_its_cuda(choice, case):
             gpus = gpus_named(case.visible, case.machine.described)
-            message = f"{named(choice.build)} is for CUDA {release.cuda}, which cannot compile for {gpus}"
+            message = f"{named(choice.build)} is for CUDA {release.cuda}, which is older than {gpus}"
             return Candidate(choice, Finding("gpu-arch-unsupported", "error", release.distribution, message), verdict)
         return Candidate(choice, None, verdict)
 

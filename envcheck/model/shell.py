@@ -19,7 +19,7 @@ _ESCAPES = {
     "powershell": {char: "`" + char for char in '$`"\u201c\u201d\u201e'},
     "cmd": {},
 }
-_HOME = {"posix": "$HOME", "fish": "$HOME", "csh": "${HOME}", "cmd": "%USERPROFILE%", "powershell": "$env:USERPROFILE"}
+_HOME = {"posix": "$HOME", "fish": "$HOME", "csh": "${HOME}", "cmd": "%USERPROFILE%", "powershell": "${HOME}"}
 
 
 class Unquotable(ValueError):

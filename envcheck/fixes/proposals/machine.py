@@ -19,17 +19,18 @@ def newer_driver(finding: Finding, case: Case) -> Iterator[Change]:
 
 
 def upgrades(case: Case) -> Iterator[tuple[str, Snapshot]]:
-    """Each newer driver that opens the way to some CUDA and still lists every GPU, the oldest first."""
+    """Each newer driver that opens the way to some CUDA and supports every GPU, the oldest first."""
     if case.system.jetson.value:
         return  # its driver comes with JetPack, and has other numbers
     os, current = case.driver_os, case.driver.version.value or "0"
-    rows = (case.matrices.architecture(gpu.capability.value or "") for gpu in case.gpus)
-    last = min((row.last_driver for row in rows if row and row.last_driver), key=numbers, default=None)
+    rows = [row for gpu in case.gpus if (row := case.matrices.architecture(gpu.capability.value or ""))]
+    last = min((row.last_driver for row in rows if row.last_driver), key=numbers, default=None)
     releases = case.matrices.cuda_releases
     versions = {table[os] for row in releases for table in (row.minimum, row.disputed, row.paired) if os in table}
     for version in sorted(versions, key=numbers):
         level = case.matrices.cuda_level(version, os)
-        if level and older(current, version) and not (last and _past_branch(version, last)):
+        knows_them = level and not any(older(level, row.first_cuda) for row in rows)
+        if level and knows_them and older(current, version) and not (last and _past_branch(version, last)):
             facts = {"version": known(version, "a fix"), "kernel_module": known(version, "a fix")}
             driver = replace(case.driver, **facts, cuda_level=known(level, "matrices"), forward_compatible=False)
             yield version, replace(case.snapshot, machine=replace(case.machine, driver=driver))

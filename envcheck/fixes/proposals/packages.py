@@ -17,7 +17,7 @@ from envcheck.frameworks.stack import in_stack, installs
 from envcheck.model.findings import Finding
 from envcheck.model.packages import Build, Overlap, canonical
 from envcheck.model.snapshot import Snapshot
-from envcheck.model.versions import same, shorten
+from envcheck.model.versions import same
 from envcheck.rules.case import Case
 from envcheck.rules.requirements import allows, applies, name_in, specifier_in
 from envcheck.rules.wording import listed
@@ -107,17 +107,12 @@ def _companions(choice: Choice, build: Build, version: str, finding: Finding, ca
         if name_in(requirement) == finding.subject
         or not allows(specifier_in(requirement), case.distributions[name_in(requirement)].version)
     ]
-    versions = {name_in(requirement): shorten(specifier_in(requirement), 3) for requirement in stale}
-    after = with_distributions(case.snapshot, dict.fromkeys(versions, ""))
-    after = with_distributions(after, versions)
-    for extension in case.packages.extensions:
-        if extension.distribution in versions:
-            after = with_build(after, chooser.matching(extension, build, versions[extension.distribution]))
+    after = chooser.with_companions(case.snapshot, stale, build)
     *removal, install = chooser.install(stale, choice.release.index, case, also_stale=finding.subject)
     if isinstance(install, Install) and version and case.packages.origin != "pins":
         # With the framework pinned beside it, the installer cannot replace that instead.
         install = replace(install, requirements=(*install.requirements, f"{build.distribution}=={version}"))
-    summary = f"install the {listed(versions)} that was built for {build.distribution} {build.version}"
+    summary = f"install the {listed(map(name_in, stale))} that was built for {build.distribution} {build.version}"
     yield _change(summary, (*removal, install), after, case)
 
 

@@ -1,0 +1,138 @@
+from msgspec.structs import replace
+
+from envcheck.model.machine import Answer
+from envcheck.model.packages import Overlap
+from tests.support.fixes import (
+    PIP,
+    SITE,
+    build,
+    checked_commands,
+    copy,
+    distribution,
+    findings_of,
+    fixes_of,
+    gpu,
+    library,
+    machine,
+    snapshot,
+)
+
+CUDNN, MISSING = "cudnn-version-mismatch", "cuda-library-missing"
+WHEEL = f"{SITE}/nvidia/cudnn/lib/libcudnn.so.9"
+CUDART = library("libcudart.so.12", "cudart", copy(f"{SITE}/nvidia/x/libcudart.so.12", "RPATH", None, "nvidia-runtime"))
+TORCH_251 = distribution("torch==2.5.1", "nvidia-cudnn-cu12==9.1.0.70", "nvidia-cublas-cu12==12.4.5.8")
+
+
+def shadowed_torch(*foreign, **more):
+    copies = [copy(f"{folder}/libcudnn.so.9", "LD_LIBRARY_PATH", "9.0.0") for folder in foreign]
+    cudnn = library("libcudnn.so.9", "cudnn", *copies, copy(WHEEL, "RUNPATH", "9.1.0", "nvidia-cudnn-cu12"))
+    return snapshot(build("torch", "2.5.1", "cu124", cudnn), **more)
+
+
+def test_the_folder_of_the_wrong_copy_leaves_the_search_path():
+    broken = shadowed_torch("/old", variables={"LD_LIBRARY_PATH": "/a:/old:/b"})
+    assert checked_commands(broken, CUDNN) == ["export LD_LIBRARY_PATH=/a:/b"]
+
+
+def test_so_does_a_second_wrong_copy_behind_it():
+    broken = shadowed_torch("/old", "/older", variables={"LD_LIBRARY_PATH": "/old:/older"})
+    assert checked_commands(broken, CUDNN) == ["unset LD_LIBRARY_PATH"]
+
+
+def test_a_folder_that_also_holds_the_driver_stays():
+    host = machine()
+    host = replace(host, driver=replace(host.driver, cuda=Answer("ok", path="/old/libcuda.so.1")))
+    broken = shadowed_torch("/old", variables={"LD_LIBRARY_PATH": "/old"}, on=host)
+    assert checked_commands(broken, CUDNN) == [f'export LD_LIBRARY_PATH="{SITE}/nvidia/cudnn/lib:$LD_LIBRARY_PATH"']
+
+
+def test_a_folder_stays_when_its_loss_would_be_the_next_error():
+    cublas = library("libcublas.so", "cublas", copy("/cuda/libcublas.so", "LD_LIBRARY_PATH"))
+    copies = copy("/cuda/libcudnn.so", "LD_LIBRARY_PATH", "8.5.0"), copy("/new/libcudnn.so", "unreached", "8.9.6")
+    paddle = build("paddle", "2.6.2", None, cublas, library("libcudnn.so", "cudnn", *copies))
+    broken = snapshot(paddle, on=machine(gpu("A100")), variables={"LD_LIBRARY_PATH": "/cuda"})
+    assert checked_commands(broken, CUDNN) == ['export LD_LIBRARY_PATH="/new:$LD_LIBRARY_PATH"']
+
+
+def test_a_copy_of_unknown_version_is_not_offered_as_checked():
+    copies = copy("/old/libcudnn.so.7", "LD_LIBRARY_PATH", "7.0.5"), copy("/other/libcudnn.so.7", "cache")
+    old = build("tensorflow", "1.15.5", None, library("libcudnn.so.7", "cudnn", *copies))
+    broken = snapshot(old, on=machine(gpu("M40"), driver="410.48"), variables={"LD_LIBRARY_PATH": "/old"}, python="3.7")
+    assert not any("LD_LIBRARY_PATH" in line for fix in fixes_of(broken, CUDNN) for line in fix.commands)
+
+
+def test_a_preloaded_file_leaves_ld_preload():
+    copies = copy("/x/libcudnn.so.9", "LD_PRELOAD", "9.0.0"), copy(WHEEL, "RPATH", "9.1.0")
+    torch = build("torch", "2.5.1", "cu124", library("libcudnn.so.9", "cudnn", *copies))
+    broken = snapshot(torch, variables={"LD_PRELOAD": "libjemalloc.so /x/libcudnn.so.9"})
+    assert checked_commands(broken, CUDNN) == ["export LD_PRELOAD=libjemalloc.so"]
+
+
+def test_on_windows_the_right_folder_goes_first_on_path():
+    copies = copy(r"C:\cuda\cudnn64_8.dll", "PATH", "8.0.5"), copy(r"C:\new cudnn\cudnn64_8.dll", "PATH", "8.9.7")
+    old = build("tensorflow", "2.10.1", None, library("cudnn64_8.dll", "cudnn", *copies), platform="windows-x86_64")
+    host = machine(gpu("RTX 3090"), os="windows", driver="581.15")
+    broken = snapshot(old, on=host, variables={"PATH": r"C:\cuda;C:\new cudnn"}, python="3.10.1")
+    assert checked_commands(broken, CUDNN) == [r'set "PATH=C:\new cudnn;%PATH%"']
+
+
+def test_an_unversioned_name_is_linked_in_a_folder_of_the_environment():
+    lost = library("libcudnn.so", "cudnn", near_misses=("/w/libcudnn.so.8",))
+    paddle = build("paddle", "2.6.2", None, replace(lost, near_miss_versions={"/w/libcudnn.so.8": "8.9.6"}))
+    assert checked_commands(snapshot(paddle, on=machine(gpu("A100"))), MISSING) == [
+        "mkdir -p -- /env/lib/cuda-links",
+        "ln -sf -- /w/libcudnn.so.8 /env/lib/cuda-links/libcudnn.so",
+        "export LD_LIBRARY_PATH=/env/lib/cuda-links:/w",
+    ]
+
+
+def test_a_near_miss_of_another_major_is_passed_over_for_a_wheel():
+    paddle = build("paddle", "2.6.2", None, library("libcudnn.so", "cudnn", near_misses=("/w/libcudnn.so.9",)))
+    commands = checked_commands(snapshot(paddle, on=machine(gpu("A100"))), MISSING)
+    assert commands[0] == f'{PIP} install "nvidia-cudnn-cu11>=8.6,<9"'
+    assert f"ln -sf -- {SITE}/nvidia/cudnn/lib/libcudnn.so.8 /env/lib/cuda-links/libcudnn.so" in commands
+
+
+def test_one_command_mends_every_broken_wheel_and_is_shared():
+    cut = library("libcudnn.so.9", "cudnn", copy(WHEEL, "RPATH", "9.1.0", "nvidia-cudnn-cu12", damage="cut short"))
+    torch = build("torch", "2.5.1", "cu124", CUDART, cut, library("libcublas.so.12", "cublas", need="import"))
+    wheels = distribution("nvidia-cudnn-cu12==9.1.0.70"), distribution("nvidia-cublas-cu12==12.4.5.8")
+    missing, damaged = findings_of(snapshot(torch, installed=(TORCH_251, *wheels)))
+    assert missing.fixes == damaged.fixes
+    assert missing.fixes[0].commands == (
+        f"{PIP} install --force-reinstall --no-deps nvidia-cudnn-cu12==9.1.0.70 nvidia-cublas-cu12==12.4.5.8",
+    )
+
+
+def test_a_wheel_that_overwrote_another_goes_before_the_right_one_returns():
+    torch = build(
+        "torch", "2.5.1", "cu124", library("libcudnn.so.9", "cudnn", copy(WHEEL, "RPATH", "9.0.0", "nvidia-cudnn-cu11"))
+    )
+    pins = "nvidia-cudnn-cu11==9.0.0.312", "nvidia-cudnn-cu12==9.1.0.70"
+    overlap = Overlap("nvidia/cudnn", pins, pins[0])
+    found = findings_of(snapshot(torch, installed=(TORCH_251, *map(distribution, pins)), overlaps=(overlap,)))
+    assert {finding.code for finding in found} == {CUDNN, "package-conflict"}
+    assert {tuple(fix.commands for fix in finding.fixes) for finding in found} == {
+        (
+            (
+                f"{PIP} uninstall -y nvidia-cudnn-cu11 nvidia-cudnn-cu12",
+                f"{PIP} install --force-reinstall --no-deps nvidia-cudnn-cu12==9.1.0.70",
+            ),
+        )
+    }
+
+
+def test_a_damaged_file_of_the_framework_comes_from_the_index_of_its_build():
+    own = library("libc10.so", "", copy(f"{SITE}/torch/libc10.so", "RPATH", None, "torch", damage="cut"), need="import")
+    broken = snapshot(build("torch", "2.14.1", "cu126", own), installed=(distribution("torch==2.14.1+cu126"),))
+    assert checked_commands(broken, "library-damaged") == [
+        f"{PIP} install --force-reinstall --no-deps torch==2.14.1+cu126 --index-url https://download.pytorch.org/whl/cu126"
+    ]
+
+
+def test_tensorflow_without_its_libraries_gets_its_extra():
+    plain = build("tensorflow", "2.22.0", None, library("libcudnn.so.9", "cudnn"))
+    declared = distribution("tensorflow==2.22.0", 'nvidia-cudnn-cu12<10,>=9.10; extra == "and-cuda"')
+    assert checked_commands(snapshot(plain, installed=(declared,)), MISSING) == [
+        f'{PIP} install "tensorflow[and-cuda]==2.22.0"'
+    ]

@@ -1,0 +1,162 @@
+import pytest
+from msgspec.structs import replace
+
+from envcheck.model.packages import Build, Overlap
+from tests.support.fixes import (
+    PIP,
+    SITE,
+    build,
+    checked_commands,
+    copy,
+    distribution,
+    fact,
+    fixes_of,
+    gpu,
+    library,
+    machine,
+    snapshot,
+)
+
+CU126 = "https://download.pytorch.org/whl/cu126"
+OLD_DRIVER = machine(gpu("A100"), driver="535.104.05")
+
+
+def extension(name, version, cuda, **more):
+    facts = {"accelerator": fact("cuda"), "cuda": fact(cuda), "unresolved_symbols": fact(())}
+    return Build(name, name, version, framework="torch", **facts | more)
+
+
+def torch_on_an_old_driver(**more):
+    return snapshot(build("torch", "2.14.1", "cu130"), on=OLD_DRIVER, **more)
+
+
+def test_another_variant_comes_before_a_newer_driver():
+    installed = distribution("torch==2.14.1", "nvidia-cudnn-cu13==9.24.0.43"), distribution("nvidia-cudnn-cu13==9.24")
+    broken = torch_on_an_old_driver(installed=installed, extensions=(extension("torchvision", "0.29.1", "13.0"),))
+    variant, driver = fixes_of(broken, "driver-too-old")
+    assert variant.commands == (
+        f"{PIP} uninstall -y nvidia-cudnn-cu13",  # it shares a folder with the wheel for CUDA 12
+        f"{PIP} install torch==2.14.1+cu126 torchvision==0.29.1+cu126 --index-url {CU126}",
+    )
+    assert driver.checked
+    assert driver.summary == "install NVIDIA driver 580 or newer (needs root and a reboot)"
+
+
+@pytest.mark.parametrize(
+    ("manager", "commands"),
+    [
+        ("conda", [f"/p/.venv/bin/python -m pip install torch==2.14.1+cu126 --index-url {CU126}"]),
+        ("uv", [f"uv pip install --python /p/.venv/bin/python torch==2.14.1+cu126 --index-url {CU126}"]),
+        ("uv-project", [f"uv --project /p add torch==2.14.1+cu126 --index torch-cu126={CU126}"]),
+        (
+            "poetry",
+            [
+                f"poetry --directory /p source add --priority=explicit torch-cu126 {CU126}",
+                "poetry --directory /p add --source torch-cu126 torch==2.14.1+cu126",
+            ],
+        ),
+    ],
+)
+def test_the_command_is_for_the_environments_installer(manager, commands):
+    broken = torch_on_an_old_driver(manager=manager, path="/p/.venv/bin/python", prefix="/p/.venv")
+    assert checked_commands(broken, "driver-too-old") == commands
+
+
+def test_what_conda_installed_conda_removes():
+    broken = torch_on_an_old_driver(manager="conda", installed=(distribution("torch==2.14.1", installer="conda"),))
+    assert checked_commands(broken, "driver-too-old")[0] == "conda remove --yes --prefix /env --force pytorch"
+
+
+def test_a_blocked_pin_is_told_the_pin_and_the_index():
+    broken = torch_on_an_old_driver()
+    pinned = replace(broken, packages=replace(broken.packages, origin="pins", lock="requirements.txt"))
+    fix = fixes_of(pinned, "driver-too-old")[0]
+    assert fix.summary == f"in requirements.txt, pin torch==2.14.1+cu126 with --extra-index-url {CU126}"
+    assert (fix.checked, fix.commands) == (True, ())
+
+
+def test_no_driver_is_offered_that_would_drop_the_gpu_or_leave_it_without_kernels():
+    broken = snapshot(build("torch", "2.14.1", "cu130"), on=machine(gpu("K80"), driver="470.82.01"))
+    assert not any("driver" in fix.summary for fix in fixes_of(broken, "driver-too-old"))
+
+
+def test_a_labelled_cpu_build_does_not_pass_for_the_default_one():
+    broken = snapshot(build("torch", "2.13.0", "cpu"), installed=(distribution("torch==2.13.0+cpu"),))
+    assert checked_commands(broken, "cpu-only-build") == [f"{PIP} install torch===2.13.0"]
+
+
+def test_the_cpu_distribution_goes_before_the_gpu_one_comes():
+    cpu = replace(build("paddle", "2.6.2"), distribution="paddlepaddle", accelerator=fact("cpu"), version="3.3.1")
+    first, second = checked_commands(snapshot(cpu), "cpu-only-build")
+    assert first == f"{PIP} uninstall -y paddlepaddle"
+    assert second.startswith(f"{PIP} install paddlepaddle-gpu==3.")
+
+
+def test_a_setting_that_keeps_it_on_the_cpu_is_undone():
+    jax = build("jax", "0.10.2", "cuda12", accelerator=fact("cpu"), gpu_variables={"JAX_PLATFORMS": ""})
+    assert checked_commands(snapshot(jax, variables={"JAX_PLATFORMS": "cpu"}), "cpu-only-build") == [
+        "unset JAX_PLATFORMS"
+    ]
+
+
+def test_cudnn_is_held_back_for_a_gpu_that_it_dropped():
+    cudnn = library("libcudnn.so.9", "cudnn", copy(f"{SITE}/libcudnn.so.9", "RUNPATH", "9.29.0", "nvidia-cudnn-cu12"))
+    wheel = distribution("nvidia-cudnn-cu12==9.29.0.40")
+    broken = snapshot(build("tensorflow", "2.22.0", None, cudnn), on=machine(gpu("V100")), installed=(wheel,))
+    assert checked_commands(broken, "gpu-arch-unsupported") == [
+        f'{PIP} install "tensorflow[and-cuda]==2.22.0" "nvidia-cudnn-cu12<9.11"'
+    ]
+
+
+def test_a_companion_follows_the_framework_which_stays_put():
+    broken = snapshot(
+        build("torch", "2.14.1", "cu130"),
+        extensions=(extension("torchvision", "0.20.1", "12.4"),),
+        installed=(distribution("torchvision==0.20.1", "torch==2.5.1"),),
+    )
+    assert checked_commands(broken, "package-version-mismatch") == [f"{PIP} install torchvision==0.29.1 torch==2.14.1"]
+
+
+def test_the_framework_follows_a_package_that_the_matrices_lack():
+    broken = snapshot(
+        build("torch", "2.14.1", "cu130"),
+        extensions=(extension("xformers", "0.0.28", "12.4"),),
+        installed=(distribution("xformers==0.0.28", "torch==2.5.0"),),
+    )
+    assert checked_commands(broken, "package-version-mismatch") == [f"{PIP} install torch==2.5.0"]
+
+
+def test_an_extension_with_unresolved_symbols_gets_advice_only():
+    flash = extension("flash-attn", "2.7.0", "13.0", unresolved_symbols=fact(("_ZN3c105ErrorC2",)))
+    (fix,) = fixes_of(snapshot(build("torch", "2.14.1", "cu130"), extensions=(flash,)), "extension-abi-mismatch")
+    assert not fix.checked
+    assert "--no-binary=flash-attn" in fix.commands[0]
+
+
+def test_of_two_distributions_in_one_folder_the_gpu_one_is_kept():
+    pins = "onnxruntime==1.32.0", "onnxruntime-gpu==1.32.0"
+    cpu = replace(build("onnxruntime", "1.32.0"), distribution="onnxruntime", accelerator=fact("cpu"))
+    broken = snapshot(cpu, installed=tuple(map(distribution, pins)), overlaps=(Overlap("onnxruntime", pins, pins[0]),))
+    assert checked_commands(broken, "package-conflict") == [
+        f"{PIP} uninstall -y onnxruntime onnxruntime-gpu",
+        f'{PIP} install "onnxruntime-gpu[cuda,cudnn]==1.32.0"',
+    ]
+
+
+@pytest.mark.parametrize(("python", "offered"), [("3.11.7", True), ("3.13.1", False)])
+def test_numpy_1_is_offered_where_it_has_wheels(python, offered):
+    old = build("torch", "2.5.1", "cu124", numpy_abi=fact(1))
+    broken = snapshot(old, installed=(distribution("numpy==2.2.6"),), python=python)
+    assert (checked_commands(broken, "numpy-abi-mismatch") == [f'{PIP} install "numpy<2"']) == offered
+
+
+def test_numpy_1_is_not_offered_when_another_package_refuses_it():
+    installed = distribution("numpy==2.2.6"), distribution("jax==0.10.2", "numpy>=2.0")
+    broken = snapshot(build("torch", "2.2.2", "cu121"), installed=installed)
+    assert not any("numpy<2" in line for fix in fixes_of(broken, "numpy-abi-mismatch") for line in fix.commands)
+
+
+def test_a_framework_that_the_project_needs_is_chosen_for_the_machine():
+    assert checked_commands(snapshot(on=OLD_DRIVER), "package-missing", frameworks=("torch",)) == [
+        f"{PIP} install torch==2.14.1+cu126 --index-url {CU126}"
+    ]

@@ -1,0 +1,182 @@
+import itertools
+import json
+import subprocess
+import sys
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from msgspec.structs import replace
+from packaging.specifiers import SpecifierSet
+
+from envcheck import frameworks, rules
+from envcheck.fixes.recommend import recommend
+from envcheck.fixes.selection import Selection
+from envcheck.frameworks import releases
+from envcheck.model.facts import absent
+from envcheck.model.machine import Answer, Driver, Gpu
+from envcheck.model.needs import Needs
+from envcheck.model.versions import numbers
+from envcheck.rules.case import Case
+from tests.support.fixes import MATRICES, PIP, build, fact, gpu, machine, snapshot
+
+REQUIRED = Needs(gpu="required")
+CAPABILITIES = [row.capability for row in MATRICES.architectures]
+PYTHONS = ["2.7", *(f"3.{minor}" for minor in range(5, 17))]
+DRIVERS = sorted(
+    {(os, table[os]) for row in MATRICES.cuda_releases for table in (row.minimum, row.paired) for os in table}
+)
+
+
+def recommended(names, *gpus, needs=REQUIRED, python="3.11.7", **host):
+    cards = [gpu(name, index) for index, name in enumerate(gpus)]
+    return recommend(names.split(), snapshot(on=machine(*cards, **host), python=python), needs, MATRICES)
+
+
+def passes(framework, row, empty, cudnn=None):
+    """The rules' own verdict on the row, with that cuDNN in place of the one that it would bring."""
+    described = releases.build_of(framework, row, MATRICES)
+    if cudnn:
+        described = replace(described, libraries=fact((releases.stated_cudnn(fact(cudnn), "", ""),)))
+    pinned = replace(empty, packages=replace(empty.packages, origin="pins", builds=(described,)))
+    verdict = rules.evaluate(pinned, REQUIRED, MATRICES)
+    return all(finding.severity == "info" for finding in verdict.findings), verdict
+
+
+def hold_against_the_rules(framework, capability, os, driver, python):
+    empty = snapshot(on=machine(Gpu(0, capability=fact(capability)), os=os, driver=driver), python=python)
+    best = Selection(Case(empty, REQUIRED, MATRICES)).best([framework])
+    rows = [row for row in MATRICES.releases(framework) if f"{os}-x86_64" in row.platforms and not row.withdrawn]
+    rows = [row for row in rows if SpecifierSet(row.python or "").contains(python)]
+    if not best:
+        verdicts = [
+            passes(framework, row, empty, None if row.cudnn_requirement else row.pinned_cudnn or row.cudnn)
+            for row in rows
+        ]
+        fitting = [row for row, (ok, verdict) in zip(rows, verdicts, strict=True) if ok and shown_to_run(verdict)]
+        assert not fitting
+        return
+    answer = recommend([framework], empty, REQUIRED, MATRICES)
+    (chosen,) = answer.builds
+    same = [
+        row
+        for row in rows
+        if (row.distribution, row.variant, row.index) == (chosen.distribution, chosen.variant, chosen.index)
+        and chosen.version.partition("+")[0] == row.latest
+    ]
+    assert any(passes(framework, row, empty, chosen.cudnn)[0] for row in same)
+    assert answer.commands
+
+
+def shown_to_run(verdict):
+    """Being skipped is not enough."""
+    return not {skip.code for skip in verdict.skipped} & {"gpu-arch-unsupported", "cudnn-version-mismatch"}
+
+
+@given(
+    st.sampled_from(frameworks.NAMES), st.sampled_from(CAPABILITIES), st.sampled_from(DRIVERS), st.sampled_from(PYTHONS)
+)
+def test_a_recommendation_passes_the_rules_and_exists_when_any_build_would(framework, capability, driver, python):
+    hold_against_the_rules(framework, capability, *driver, python)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("framework", frameworks.NAMES)
+def test_the_same_for_every_pair_of_gpu_driver_and_python(framework):
+    for (i, capability), (j, driver) in itertools.product(enumerate(CAPABILITIES), enumerate(DRIVERS)):
+        hold_against_the_rules(framework, capability, *driver, PYTHONS[(i + j) % len(PYTHONS)])
+
+
+def test_a_gtx_1080_ti_on_driver_580_gets_torch_2_14_with_cu126():
+    answer = recommended("torch", "GTX 1080 Ti")
+    assert [one.version for one in answer.builds] == ["2.14.1+cu126"]
+    assert answer.commands[0].startswith(f"{PIP} install torch==2.14.1+cu126 torchvision==0.29.1+cu126 ")
+    assert answer.commands[0].endswith(" --index-url https://download.pytorch.org/whl/cu126")
+    assert (answer.passed_over[0].code, answer.passed_over[0].versions[0]) == ("gpu-arch-unsupported", "2.16.0+cu132")
+
+
+@pytest.mark.parametrize("framework", ["torch", "tensorflow", "jax", "paddle", "onnxruntime", "cupy"])
+def test_an_a100_on_535_gets_no_cuda_13_build(framework):
+    (chosen,) = recommended(framework, "A100", driver="535.104.05").builds
+    assert numbers(chosen.cuda) < (13,)
+
+
+@pytest.mark.parametrize("python", PYTHONS)
+@pytest.mark.parametrize("driver", ["570.26", "580.95.05"])
+def test_an_rtx_5090_gets_nothing_below_cu128(driver, python):
+    answer = recommended("torch", "RTX 5090", driver=driver, python=python)
+    assert all(numbers(one.cuda) >= (12, 8) for one in answer.builds)
+    assert answer.builds or python not in ("3.9", "3.11", "3.13")
+
+
+@pytest.mark.parametrize("python", PYTHONS)
+def test_windows_never_gets_the_default_index_s_torch(python):
+    answer = recommended("torch", "RTX 4090", os="windows", driver="581.15", python=python, needs=Needs())
+    assert all(one.index and one.cuda for one in answer.builds)
+    assert answer.builds or python != "3.11"
+
+
+def test_every_visible_gpu_counts():
+    assert recommended("torch", "H100").builds[0].version == "2.16.0+cu132"
+    assert recommended("torch", "H100", "V100").builds[0].version == "2.14.1+cu126"
+
+
+def test_hiding_every_gpu_does_not_make_anything_fit():
+    hidden = snapshot(on=machine(gpu("V100")), variables={"CUDA_VISIBLE_DEVICES": ""})
+    assert recommend(["torch"], hidden, Needs(), MATRICES).builds[0].variant == "cu126"
+
+
+@pytest.mark.parametrize("framework", ["tensorflow", "jax"])
+def test_cudnn_still_supports_the_gpu(framework):
+    assert "nvidia-cudnn-cu12<9.11" in recommended(framework, "V100").builds[0].requirements
+
+
+def test_several_frameworks_share_one_cuda_and_one_cudnn():
+    torch, tensorflow = recommended("torch tensorflow", "H100").builds
+    assert numbers(torch.cuda)[0] == numbers(tensorflow.cuda)[0] == 12
+
+
+def test_without_a_gpu_a_cpu_build_is_chosen():
+    laptop = replace(machine(), driver=Driver(nvml=Answer("not-found"), cuda=Answer("not-found")), gpus=absent(""))
+    assert recommend(["torch"], snapshot(on=laptop), Needs(), MATRICES).builds[0].variant == "cpu"
+
+
+def test_what_is_installed_is_replaced():
+    cpu = replace(build("onnxruntime", "1.32.0"), distribution="onnxruntime", accelerator=fact("cpu"))
+    assert recommend(["onnxruntime"], snapshot(cpu), Needs(), MATRICES).commands[0] == f"{PIP} uninstall -y onnxruntime"
+
+
+@pytest.mark.parametrize(
+    ("gpus", "situation", "change"),
+    [
+        (["RTX 5090"], {"python": "3.8.10"}, "use Python 3.9"),
+        (["RTX 5090", "GTX 1080 Ti"], {}, "use only GPU 0"),
+        (["RTX 5090"], {"glibc": "2.17"}, "glibc 2.28"),
+        (["A100"], {"driver": "470.82.01", "python": "3.14.0"}, "driver 525.60.13"),
+        (["V100"], {"needs": Needs(dtypes=("bf16",))}, "use a newer GPU"),
+    ],
+)
+def test_when_nothing_fits_the_smallest_change_is_named(gpus, situation, change):
+    answer = recommended("torch", *gpus, **situation)
+    assert not answer.builds
+    assert any(change in fix.summary for fix in answer.changes), answer.changes
+
+
+def run(*arguments, cwd):
+    command = [sys.executable, "-c", "from envcheck.cli import main; main()", "recommend", "--python", sys.executable]
+    return subprocess.run([*command, *arguments], capture_output=True, text=True, cwd=cwd)
+
+
+def test_the_command_gives_text_and_json(tmp_path):
+    target = "PyTorch", "--driver", "535.104.05", "--gpu-model", "a100"
+    text, data = run(*target, cwd=tmp_path), run(*target, "--format", "json", cwd=tmp_path)
+    (answer,) = json.loads(data.stdout)["recommendations"]
+    assert (text.returncode, data.returncode) == (0, 0)
+    assert answer["builds"][0]["version"] == "2.14.1+cu126"
+    assert answer["commands"][0] in text.stdout
+
+
+def test_the_command_exits_with_1_when_nothing_fits_and_2_for_an_unknown_framework(tmp_path):
+    assert run("jax", "--driver", "470.82.01", "--gpu-model", "K10", cwd=tmp_path).returncode == 1
+    typo = run("pytroch", cwd=tmp_path)
+    assert (typo.returncode, "torch" in typo.stderr, typo.stdout) == (2, True, "")
