@@ -2,26 +2,27 @@
 
 from collections.abc import Iterator
 
-from envcheck.model.libraries import Copy, Library
+from envcheck.model.libraries import Library
 from envcheck.model.packages import Build
 from envcheck.model.report import Report
 from envcheck.model.sizes import format_size
 from envcheck.model.snapshot import Snapshot
 from envcheck.reports.inventory import Row, framework_title
-from envcheck.reports.style import Style, plain
+from envcheck.reports.style import Style, cells, pad, plain
 from envcheck.reports.terminal import Block, table
 from envcheck.reports.wording import joined
 
 _ROUTES = {
-    "preload": "preloaded by the framework",
+    "preload": "preloaded",
     "loaded": "already loaded",
     "cache": "ld.so.cache",
-    "default": "a system folder",
-    "system": "a system folder",
-    "application": "beside the interpreter",
-    "dll-directory": "add_dll_directory",
-    "unreached": "not on the search path",
+    "default": "system folder",
+    "system": "system folder",
+    "application": "beside Python",
+    "dll-directory": "DLL directory",
+    "unreached": "off the path",
 }
+_SITE = ".../"
 
 
 def blocks(report: Report, style: Style) -> Iterator[Block]:
@@ -33,17 +34,17 @@ def blocks(report: Report, style: Style) -> Iterator[Block]:
 def of_snapshots(report: Report, style: Style) -> Iterator[Block]:
     for name, snapshot in report.snapshots.items():
         suffix = f" on {name}" if len(report.snapshots) > 1 else ""
-        for title, rows in _sections(snapshot):
-            yield [style.paint(plain(title + suffix), "info"), *table(rows, style)]
+        for title, lines in _sections(snapshot, style):
+            if lines:
+                yield [style.paint(plain(title + suffix), "info"), *lines]
 
 
-def _sections(snapshot: Snapshot) -> list[tuple[str, list[Row]]]:
-    packages, variables = snapshot.packages, snapshot.environment.variables.value or {}
-    found = [(f"What {framework_title(each.name)} loads", _build_rows(each)) for each in packages.builds]
-    found += [(f"What {each.name} loads", _build_rows(each)) for each in packages.extensions]
-    found.append(("Processes on the GPUs", list(_process_rows(snapshot))))
-    found.append(("Variables", [Row(name, value or "(empty)") for name, value in sorted(variables.items())]))
-    return [(title, rows) for title, rows in found if rows]
+def _sections(snapshot: Snapshot, style: Style) -> Iterator[tuple[str, Block]]:
+    for build in (*snapshot.packages.builds, *snapshot.packages.extensions):
+        yield f"What {framework_title(build.name)} loads", _kernels(build, style) + _libraries(build, style)
+    yield "Processes on the GPUs", table(list(_process_rows(snapshot)), style)
+    variables = sorted((snapshot.environment.variables.value or {}).items())
+    yield "Variables", table([Row(name, value or "(empty)") for name, value in variables], style)
 
 
 def check_rows(report: Report) -> list[Row]:
@@ -51,27 +52,43 @@ def check_rows(report: Report) -> list[Row]:
     return rows + [Row("Skipped", f"{skipped.code}: {skipped.reason}") for skipped in report.skipped]
 
 
-def _build_rows(build: Build) -> list[Row]:
-    rows = []
-    if kernels := build.kernels.value:
-        targets = [f"sm_{target}" for target in kernels.sass] + [f"compute_{target}" for target in kernels.ptx]
-        rows.append(Row("kernels", " ".join(targets) or "none"))
-    return rows + [row for library in build.libraries.value or () for row in _library_rows(library)]
+def _kernels(build: Build, style: Style) -> Block:
+    kernels = build.kernels.value
+    if not kernels:
+        return []
+    targets = [f"sm_{target}" for target in kernels.sass] + [f"compute_{target}" for target in kernels.ptx]
+    return style.hang("kernels for ", " ".join(targets) or "no GPU")
 
 
-def _library_rows(library: Library) -> Iterator[Row]:
+def _libraries(build: Build, style: Style) -> Block:
+    """Name, version, how it is reached, and where. Paths are not wrapped."""
+    site = build.folder[: max(build.folder.rfind("/"), build.folder.rfind("\\")) + 1]
+    libraries = sorted(build.libraries.value or (), key=lambda library: library.name.lower())
+    rows = [[plain(cell) for cell in row] for library in libraries for row in _library_rows(library, site)]
+    widths = [max(map(cells, column)) + 2 for column in zip(*rows, strict=True)]
+    lines = []
+    for name, version, route, where in rows:
+        rest = (pad(version, widths[1]) + pad(route, widths[2]) + where).rstrip()
+        aside = name.startswith(" ")
+        lines.append(style.paint(pad(name, widths[0]), "dim" if aside else "bold") + style.paint(rest, "dim" * aside))
+    if any(row[-1].startswith(_SITE) for row in rows):
+        lines.append(style.paint(plain(f"{_SITE} is {site}"), "dim"))
+    return lines
+
+
+def _library_rows(library: Library, site: str) -> Iterator[tuple[str, str, str, str]]:
     winner = library.winner
-    yield Row(library.name, _copy(winner) if winner else "not found" + " (optional)" * (library.need == "optional"))
-    yield from (Row("", f"not used: {_copy(copy)}") for copy in library.copies if copy is not winner)
-    yield from (Row("", f"under another name: {path}") for path in library.near_misses)
+    if not winner:
+        yield library.name, "", "not found", "it is optional" if library.need == "optional" else ""
+    for copy in sorted(library.copies, key=lambda copy: copy is not winner):
+        where = _SITE + copy.path[len(site) :] if len(site) > 1 and copy.path.startswith(site) else copy.path
+        lacks = ", ".join((*copy.missing_libraries, *copy.missing_symbols))
+        remarks = joined(where.removesuffix(library.name), copy.damage, lacks and f"lacks {lacks}", by="; ")
+        name = library.name if copy is winner else "  not used"
+        yield name, copy.version.value or "", _ROUTES.get(copy.route, copy.route), remarks
+    yield from (("  other name", "", "", path) for path in library.near_misses)
     if library.note:
-        yield Row("", library.note)
-
-
-def _copy(copy: Copy) -> str:
-    lacks = ", ".join((*copy.missing_libraries, *copy.missing_symbols))
-    remarks = joined(_ROUTES.get(copy.route, copy.route), copy.damage, lacks and f"lacks {lacks}", by="; ")
-    return joined(copy.version.value, copy.path, f"({remarks})", by=" ")
+        yield "  note", "", "", library.note
 
 
 def _process_rows(snapshot: Snapshot) -> Iterator[Row]:

@@ -1,6 +1,8 @@
 """The view of compared machines: who reported, and how they differ. It fits a screen however many they are."""
 
 import os
+from bisect import bisect
+from itertools import accumulate, groupby
 
 from envcheck.model.drift import Drift
 from envcheck.model.report import Report
@@ -31,25 +33,35 @@ def rows(report: Report) -> list[Row]:
 
 def drift(report: Report, style: Style) -> Block:
     drifts = [each for each in report.drift or () if each.variants]
-    reported = sum(not comparison.unreachable(snapshot) for snapshot in report.snapshots.values())
+    reported = [name for name, snapshot in report.snapshots.items() if not comparison.unreachable(snapshot)]
     if not drifts:
-        return [style.paint("The machines that reported do not differ", "good")] if reported > 1 else []
-    room = _LINES_OF_A_PAIR if reported == 2 else _LINES
-    shown = []
-    for each in drifts:
-        room -= min(len(each.variants), _VARIANTS + 1)
-        if room < 0 and not style.verbose:
-            break
-        shown.append(each)
+        return [style.paint("The machines that reported do not differ", "good")] if len(reported) > 1 else []
+    pair = len(reported) == 2
+    heights = accumulate(1 if pair else min(len(each.variants), _VARIANTS + 1) for each in drifts)
+    shown = drifts if style.verbose else drifts[: bisect(list(heights), _LINES_OF_A_PAIR if pair else _LINES)]
     margin = min(max(cells(plain(each.fact)) for each in shown), 30) + 2
-    values = [_values(each, style) for each in shown]
-    column = min(max(cells(value) for group in values for value in group), max(style.width - margin - 30, 20)) + 2
-    lines = [style.paint("What differs", "info")]
-    for each, group in zip(shown, values, strict=True):
-        lines += _variants(each, group, margin, column, style)
+    values = {each: _values(each, style) for each in shown}
+    widest = max((style.width - margin) // 2 if pair else style.width - margin - 30, 20)
+    sizes = [cells(text) for group in (*values.values(), reported if pair else ()) for text in group]
+    column = max((size for size in sizes if size <= widest), default=widest) + 2
+
+    lines: Block = []
+    for codes, group in groupby(shown, lambda each: each.bears_on):
+        title = f"What differs and bears on {', '.join(codes)}" if codes else f"What {'else ' * bool(lines)}differs"
+        lines += style.hang("", title, role="warning" if codes else "info")
+        if pair and len(lines) == 1:
+            lines.append(" " * margin + style.paint(plain(pad(reported[0] + " ", column) + reported[1]), "dim"))
+        for each in group:
+            if pair:
+                rows = _beside(each, values[each], reported, column)
+            else:
+                rows = _below(each, values[each], column, style, margin)
+            labels = [style.paint(pad(plain(each.fact) + " ", margin), "bold"), *[" " * margin] * len(rows)]
+            lines += [label + row for label, row in zip(labels, rows, strict=False)]
     if rest := drifts[len(shown) :]:
-        names = clip(", ".join(each.fact for each in rest), max(style.width - 40, 20))
-        lines.append(style.paint(plain(f"and {count(len(rest), 'more fact')} (-v shows them): {names}"), "dim"))
+        start = f"and {count(len(rest), 'more fact')} (-v shows them): "
+        names = clip(", ".join(each.fact for each in rest), max(style.width - len(start), 20))
+        lines.append(style.paint(plain(start + names), "dim"))
     return lines
 
 
@@ -86,18 +98,22 @@ def _where_they_differ(values: list[str], limit: int) -> list[str]:
     return [clip("..." + value[start:] if start > 3 and value in long else value, limit) for value in values]
 
 
-def _variants(drift: Drift, values: list[str], margin: int, column: int, style: Style) -> Block:
+def _beside(drift: Drift, values: list[str], names: list[str], column: int) -> list[str]:
+    """Two machines, a column each."""
+    by_name = {name: value for each, value in zip(drift.variants, values, strict=False) for name in each.machines}
+    left, right = (by_name.get(name, "unknown") for name in names)
+    return [pad(left, column) + right] if cells(left) < column - 1 else [left, " " * column + right]
+
+
+def _below(drift: Drift, values: list[str], column: int, style: Style, margin: int) -> list[str]:
+    """Many machines, a line for each value."""
     odd = bool(drift.matters and comparison.outliers(drift))
-    limit = 10**9 if style.verbose else max(style.width - margin - column - 10, 24)
+    limit = 10**9 if style.verbose else max(style.width - margin - column - 14, 24)
     lines = []
     for position, (variant, value) in enumerate(zip(drift.variants, values, strict=False)):
-        label = pad("" if position else plain(drift.fact) + " ", margin)
         role = "dim" if variant.value is None else "yellow" if odd and position else ""
-        names = plain(machines(variant.machines, limit))
-        lines.append(style.paint(label, "bold") + style.paint(pad(value + "  ", column), role) + names)
+        lines.append(style.paint(pad(value + "  ", column), role) + plain(machines(variant.machines, limit)))
     if rest := drift.variants[len(values) :]:
         others = count(sum(len(variant.machines) for variant in rest), "machine")
-        lines.append(" " * margin + style.paint(f"and {count(len(rest), 'more value')} on {others}", "dim"))
-    if drift.bears_on:
-        lines.append(" " * margin + style.paint(plain(f"^ bears on {', '.join(drift.bears_on)}"), "warning"))
+        lines.append(style.paint(f"and {count(len(rest), 'more value')} on {others}", "dim"))
     return lines

@@ -50,7 +50,9 @@ def where(finding: Finding, report: Report, limit: int = 200) -> str:
 
 
 def fix_summary(fix: Fix) -> str:
-    return fix.summary + (" (checked)" if fix.checked else "")
+    if not fix.checked:
+        return fix.summary
+    return f"{fix.summary[:-1]}; checked)" if fix.summary.endswith(")") else f"{fix.summary} (checked)"
 
 
 def waiver(waived: Waived) -> str:

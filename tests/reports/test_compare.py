@@ -132,7 +132,7 @@ def test_reports_are_named_by_their_files(tmp_path):
     save(tmp_path / "yesterday.md", node(host="laptop9"), "markdown")
     save(tmp_path / "today.json", node(host="laptop9", **OLD))
     done = compare(tmp_path, "yesterday.md", "today.json", "-o", "both.json")
-    assert done.returncode == 1 and re.search(r"550.54.15 +yesterday.md\n +470.82.01 +today.json", done.stdout)
+    assert done.returncode == 1 and re.search(r"yesterday.md +today.json\ndriver +550.54.15 +470.82.01", done.stdout)
     assert "Ubuntu" not in done.stdout and "--exclude" not in done.stdout
     assert "laptop9" not in (tmp_path / "both.json").read_text()
     assert problems(saved.load(tmp_path / "both.json"))["driver-too-old"] == ("today.json",)

@@ -69,8 +69,13 @@ def test_a_shared_cure_is_printed_once():
 
 def test_verbose_lists_winners_losers_and_checks():
     text = render(report(snapshot=node(cudnn="/opt/cudnn")), "text", verbose=True, width=200)
-    assert "libcudnn.so.9  9.0.0 /opt/cudnn/libcudnn.so.9 (LD_LIBRARY_PATH)" in text
-    assert "not used: 9.1.0 /opt/env/" in text
+    assert text.splitlines()[6:11] == [
+        "What PyTorch loads",
+        "kernels for sm_70 sm_80 sm_90",
+        "libcudnn.so.9  9.0.0  LD_LIBRARY_PATH  /opt/cudnn/",
+        "  not used     9.1.0  RUNPATH          .../nvidia/cudnn/lib/",
+        ".../ is /opt/env/lib/python3.11/site-packages/",
+    ]
     assert "Passed   driver-missing, driver-too-old\nSkipped  glibc-too-old: the version of glibc is unknown" in text
 
 

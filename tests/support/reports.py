@@ -20,9 +20,10 @@ from envcheck.model.snapshot import Snapshot
 HOSTILE = [
     "\x1b[2J\x1b]0;title\x07", "\n::error::forged", "\r::stop-commands::x", " ::warning::x", "##[error]forged",
     "</details><script>alert(1)</script>", "<img src=x>", "<!--", "]]>", "&amp;", "```", "````\n# title", "`",
-    "| a | b |", "\\|", "[link](https://example.org)", "![image](x)", "**bold**", "_it_", "~~gone~~", "# title",
-    "1. item", "> quote", "---", "===", "@someone", "#1", "$x$", "\x00", "\x85", "\x9b31m", "\u202e", "\u2028", "\ufffe",
-    "%0A", "~~~", "- item", "\udcff", "\ud800", "显卡", "\\", '"', "'", " ", "\n", "-----BEGIN ENVCHECK REPORT-----",
+    "| a | b |", "\\|", "[link](https://example.org)", "![image](x)", "**bold**", "_it_", "~~gone~~",
+    "1. item", "> quote", "---", "===", "@someone", "#1", "$x$", "\x00", "\x85", "\x9b31m", "\u202e",
+    "\u2028", "\ufffe", "# title", "%0A", "~~~", "- item",
+    "\udcff", "\ud800", "显卡", "\\", '"', "'", " ", "\n", "-----BEGIN ENVCHECK REPORT-----",
 ]  # fmt: skip
 hostile_text = st.lists(st.sampled_from(HOSTILE) | st.text(max_size=5), min_size=1, max_size=5).map("".join)
 
