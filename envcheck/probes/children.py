@@ -69,8 +69,12 @@ class Child:
         _running.add(self)
         assert self._process.stdin  # a closed pipe, because a broken container may have no /dev/null
         self._process.stdin.close()
-        for thread in (self._waiter, *self._readers):
-            thread.start()
+        try:
+            for thread in (*self._readers, self._waiter):
+                thread.start()
+        except RuntimeError as error:  # a tight ulimit
+            self.stop()
+            self._process, self._stderr = None, bytearray(str(error).encode())
 
     def __enter__(self) -> "Child":
         return self

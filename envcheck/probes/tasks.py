@@ -24,7 +24,10 @@ class Task(Generic[T]):
         self._value: T | None = None
         self._error: Exception | None = None
         self._thread = threading.Thread(target=self._run, args=(work,), daemon=True)
-        self._thread.start()
+        try:
+            self._thread.start()
+        except RuntimeError:  # a tight ulimit
+            self._run(work)
         # Even past the deadline: the wait for a hung child must not cost the facts that are there for the reading.
         join(self._thread, time.monotonic() + _HEAD_START)
 

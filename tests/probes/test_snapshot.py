@@ -149,6 +149,15 @@ def test_a_deleted_working_folder(prefix, tmp_path, monkeypatch):
     assert not found.failed_probes and found.machine.driver.nvml.outcome == "ok"
 
 
+def test_a_limit_on_threads_costs_only_the_children(prefix, monkeypatch):
+    def refuse(_):
+        raise RuntimeError("can't start new thread")
+
+    monkeypatch.setattr(threading.Thread, "start", refuse)
+    found = snapshot(None, VIRTUAL_ENV=prefix)
+    assert found.machine.system.ram.value and "can't start new thread" in found.failed_probes[0]
+
+
 def test_the_calling_process(tmp_path, monkeypatch):
     folder = build_driver(tmp_path / "driver", "--gpu", H100, "--process", f"0,{os.getpid()},900", "--process", "0,1,5")
     monkeypatch.syspath_prepend(tmp_path)

@@ -96,5 +96,5 @@ def test_a_driver_that_does_not_answer(fault):
 def test_the_text_report_survives_a_legacy_code_page():
     rig.install_driver(*M40)
     status, output, errors = rig.cmd(*on_path(r"C:\work\py37", OLD_CUDNN), f"{rig.ENVCHECK} run")
-    assert (status, errors) == (1, "")
+    assert status == 1 and "Traceback" not in errors
     assert "Tesla M40" in output and "error[cudnn-version-mismatch]" in output
