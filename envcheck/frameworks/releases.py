@@ -18,7 +18,7 @@ from envcheck.model.versions import numbers, older, same, shorten
 SOURCE = "matrices"
 
 _CUDA_FACTS = ("cuda", "cudnn", "pinned_cudnn", "kernels")
-_FACTS = ("accelerator", *_CUDA_FACTS, "python", "glibc", "cpu_flags", "numpy_abi")
+FACTS = ("accelerator", *_CUDA_FACTS, "python", "glibc", "cpu_flags", "numpy_abi")
 
 
 def complete(snapshot: Snapshot, matrices: Matrices) -> Snapshot:
@@ -54,7 +54,7 @@ def source_of(release: Release, *keys: str) -> str:
 
 def facts_of(release: Release) -> dict[str, Any]:
     """The facts of a build that the row states, by their names in `Build`."""
-    values = {name: getattr(release, name) for name in _FACTS if name != "kernels"}
+    values = {name: getattr(release, name) for name in FACTS if name != "kernels"}
     values["cudnn"] = release.cudnn or (shorten(release.pinned_cudnn, 3) if release.pinned_cudnn else None)
     if not any(platform.startswith("linux") for platform in release.platforms):
         del values["glibc"]
@@ -141,7 +141,7 @@ def _is_open(fact: Fact[Any]) -> bool:
 def _complete_build(build: Build, packages: Packages, system: System, matrices: Matrices) -> Build:
     # What a pin left unknown has a reason that the rows cannot see, such as an index that serves several builds.
     is_open = _from_matrices if packages.origin == "pins" else _is_open
-    wanted = [name for name in _FACTS if is_open(getattr(build, name))]
+    wanted = [name for name in FACTS if is_open(getattr(build, name))]
     distribution = packages.distribution(build.distribution)
     if not wanted:
         return build
