@@ -4,6 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from envcheck.model.drift import Drift
 from envcheck.model.findings import Finding, Skipped, Waived
 from envcheck.model.needs import Needs
 from envcheck.model.snapshot import Snapshot
@@ -23,6 +24,7 @@ class Report(Struct, frozen=True):
     skipped: tuple[Skipped, ...] = ()
     waived: tuple[Waived, ...] = ()
     notes: tuple[str, ...] = ()  # about the check itself: a version newer than the matrices, a probe that failed
+    drift: tuple[Drift, ...] | None = None  # None: the machines were not compared
     needs: Needs = Needs()
     snapshots: dict[str, Snapshot] = {}
 

@@ -31,8 +31,10 @@ def gpu_support(case: Case) -> Results:
 def _cpu_only(case: Case, build: Build, severity: Severity) -> Finding:
     os = case.system.os.value or ""
     unused = f"will not use {gpus_named(case.gpus, case.machine.described)}" if case.gpus else "cannot use a GPU"
-    facts = case.matrices.framework(build.name)
-    last = facts.last_gpu_release.get(os)
+    if build.gpu_variables:
+        message = f"{named(build)} is set to run on the CPU, so it {unused}"
+        return about(build, "cpu-only-build", severity, message, [sourced("this", build.accelerator)])
+    last = case.matrices.framework(build.name).last_gpu_release.get(os)
     if last and older(last, build.version):
         history = "no release has one" if last == "0" else f"{last} was the last release with one"
         message = f"{named(build)} has no GPU build for {OS_NAMES.get(os, os)}, so it {unused}"

@@ -30,9 +30,11 @@ class Case:
         self.machine, self.environment, self.packages = snapshot.machine, snapshot.environment, snapshot.packages
         self.system, self.driver = snapshot.machine.system, snapshot.machine.driver
         self.gpus = snapshot.machine.gpus.value or ()
-        self.builds = snapshot.packages.builds
+        self.damaged = tuple(build for build in (*self.packages.builds, *self.packages.extensions) if build.damage)
+        self.builds = tuple(build for build in self.packages.builds if not build.damage)
+        self.extensions = tuple(build for build in self.packages.extensions if not build.damage)
         self.cuda_builds = tuple(build for build in self.builds if build.accelerator.value == "cuda")
-        self.compiled = (*self.builds, *snapshot.packages.extensions)
+        self.compiled = (*self.builds, *self.extensions)
         self.findings: list[Finding] = []
 
     def raised(self, *codes: str, subject: str | None = None) -> bool:
@@ -44,9 +46,9 @@ class Case:
         return {found.name: found for found in reversed(self.packages.distributions.value or ())}
 
     def framework_of(self, subject: str) -> str | None:
-        for build in self.compiled:
-            if build.distribution == subject:
-                return build.name if build in self.builds else build.framework or None
+        for extension in self.packages.extensions:
+            if extension.distribution == subject:
+                return extension.framework or None
         return frameworks.name_of(subject)
 
     # Is there a GPU?
@@ -57,13 +59,14 @@ class Case:
         answers = (self.driver.nvml, self.driver.cuda)
         facts: tuple[Fact[Any], ...] = (
             self.machine.gpus,
-            self.system.nvidia_hardware,
             self.system.jetson,
             self.driver.version,
             self.driver.kernel_module,
         )
         return (
             any(fact.value for fact in facts)
+            # A card that is bound to vfio-pci belongs to a virtual machine.
+            or any(not card.endswith("vfio-pci") for card in self.system.nvidia_hardware.value or ())
             or any(a.outcome not in ("unasked", "not-found") and not is_stub(a.path, a.code) for a in answers)
             or (self.driver.cuda.outcome == "unasked" and bool(self.driver.cuda_level.value))
         )

@@ -58,7 +58,7 @@ def version(case: Case) -> Results:
             yield Passed(CODE)
         elif built is None:
             yield Skipped(CODE, f"the cuDNN that {named(build)} was built for is not known")
-        elif suits(loaded, built):
+        elif same(loaded, built) if build.cudnn_exact else suits(loaded, built):
             yield Passed(CODE)
         else:
             message = f"{named(build)} was built for cuDNN {shorten(built, 3)} but will load {shorten(loaded, 3)}"

@@ -88,7 +88,7 @@ def _why_busy(gpu: Gpu) -> str:
     if gpu.compute_mode.value == "prohibited":
         return "is in prohibited compute mode"
     # The MPS server holds an exclusive GPU in order to share it.
-    holders = [process.pid for process in gpu.processes if not process.own and "nvidia-cuda-mps" not in process.name]
+    holders = [p.pid for p in gpu.processes if not (p.own or p.graphics or "nvidia-cuda-mps" in p.name)]
     if gpu.compute_mode.value == "exclusive" and holders:
         return f"is in exclusive mode, and process {listed(holders)} has it"
     return ""

@@ -163,6 +163,8 @@ def _evidence(case: Case) -> tuple[str, ...]:
         notes.append(f"on the PCI bus: {listed(system.nvidia_hardware.value)}")
     if system.container.value and not case.gpus:
         notes.append(f"this is a container ({system.container.value}); the driver belongs to its host")
+    if driver.cuda.outcome == "hang" and driver.nvml.outcome == "ok":
+        notes.append("many GPUs without persistence mode can take seconds to start; a longer --timeout rules that out")
     if system.wsl.value == 1:
         notes.append("WSL 1 cannot reach a GPU; WSL 2 can")
     return tuple(filter(None, notes))
@@ -170,10 +172,11 @@ def _evidence(case: Case) -> tuple[str, ...]:
 
 def _told(library: str, answer: Answer, meanings: dict[int, str]) -> str:
     meaning = f" ({meanings[answer.code]})" if answer.code in meanings else ""
+    detail = f" ({answer.detail})" if answer.detail else ""
     what = {
-        "not-found": "was not found",
+        "not-found": "was not found" if "No such file" in answer.detail else f"could not be loaded{detail}",
         "error": f"answered error {answer.code}{meaning}",
-        "hang": "did not answer",
-        "crash": f"crashed{f' ({answer.detail})' if answer.detail else ''}",
+        "hang": f"did not answer{detail}",
+        "crash": f"crashed{detail}",
     }.get(answer.outcome)
     return f"{library} {what}{f', from {answer.path}' if answer.path else ''}" if what else ""

@@ -12,14 +12,14 @@ _CAUSES = ("package-version-mismatch", "package-cuda-mismatch", "extension-abi-m
 
 def already_broken(case: Case, build: Build) -> bool:
     """An extension for another framework build lacks libraries and symbols too, and one for another Python never loads."""
-    causes = (*_CAUSES, "python-unsupported") if build in case.packages.extensions else ("python-unsupported",)
+    causes = (*_CAUSES, "python-unsupported") if build in case.extensions else ("python-unsupported",)
     return any(f.severity == "error" and f.code in causes and f.subject == build.distribution for f in case.findings)
 
 
 def _pairs(case: Case) -> Iterator[tuple[Build, Build]]:
-    for extension in case.packages.extensions:
+    for extension in case.extensions:
         framework = case.packages.build(extension.framework)
-        if framework and not already_broken(case, extension):
+        if framework and not framework.damage and not already_broken(case, extension):
             yield extension, framework
 
 

@@ -59,7 +59,7 @@ def architectures(case: Case) -> Results:
             yield from results
             if not any(isinstance(result, Finding) and result.severity != "info" for result in results):
                 yield from _cudnn_support(case, build, capability, name)
-        for extension in case.packages.extensions:
+        for extension in case.extensions:
             if extension.accelerator.value == "cuda" and not already_broken(case, extension):
                 yield from _extension_support(case, extension, capability, name)
 

@@ -68,7 +68,8 @@ def _not_found(case: Case, build: Build, libraries: Sequence[Library], lost: lis
 
 
 def _where_else(lost: Sequence[Library]) -> list[str]:
-    notes = [f"{library.copies[0].path} is installed, but off the search path" for library in lost if library.copies]
+    notes = [f"{lib.distribution} is installed, but its {lib.name} is gone" for lib in lost if lib.distribution]
+    notes += [f"{library.copies[0].path} is installed, but off the search path" for library in lost if library.copies]
     notes += [
         f"{library.near_misses[0]} is installed, but the name asked for is {library.name}"
         for library in lost
@@ -112,7 +113,7 @@ def conflicts(case: Case) -> Results:
 
 def _fault(case: Case, build: Build, library: Library, winner: Copy) -> str:
     if winner.missing_symbols:
-        return f"lacks {listed(winner.missing_symbols, 3)}"
+        return f"does not fit the libraries around it (undefined symbol {listed(winner.missing_symbols, 2)})"
     if winner.missing_libraries:
         return f"needs {listed(winner.missing_libraries, 3)}, which it will not find"
     # A name without a number accepts any major, though the build was compiled against one.

@@ -15,6 +15,10 @@ MISMATCH = "package-version-mismatch"
 def required(case: Case) -> Results:
     packages, interpreter = case.packages, case.packages.interpreter.value
     whole = packages.origin != "log" and packages.distributions.value is not None
+    for build in case.damaged:
+        yield about(build, "package-missing", "error", f"{named(build)} {build.damage}")
+    if whole and case.builds:
+        yield Passed("package-missing")
     for name in case.needs.frameworks:
         if packages.build(name):
             yield Passed("package-missing")
@@ -25,21 +29,27 @@ def required(case: Case) -> Results:
             state = "pinned in" if packages.origin == "pins" else "installed for"
             message = f"the project needs {frameworks.title(name)}, which is not {state} {place}"
             yield Finding("package-missing", "error", name, message)
-    if whole and packages.origin == "installed" and (case.needs.gpu == "required" or case.gpu_rules_apply):
-        for build in case.builds:
+    if whole and packages.origin == "installed":
+        for build in case.compiled:
             yield from _unstated_needs(case, build)
 
 
 def _unstated_needs(case: Case, build: Build) -> Results:
+    """What a package's own code demands, though its metadata does not."""
     for requirement in build.needs_packages:
-        found = case.distributions.get(name_in(requirement))
-        need = f"{named(build)} needs {requirement} to use the GPU"
+        name = name_in(requirement)
+        found, need = case.distributions.get(name), f"{named(build)} needs {requirement}"
+        # Without a part of a framework, the import fails. Anything else is only the way to the GPU.
+        vital = bool(frameworks.name_of(name))
+        severity = "error" if vital else case.gpu_broken
+        if not (vital or case.gpu_rules_apply or case.needs.gpu == "required"):
+            continue
         if found is None:
-            yield about(build, "package-missing", case.gpu_broken, f"{need}, and it is not installed")
-        elif not allows(specifier_in(requirement), found.version):
-            yield about(build, MISMATCH, case.gpu_broken, f"{need}, but {found.version} is installed")
+            yield about(build, "package-missing", severity, f"{need}, which is not installed")
+        elif allows(specifier_in(requirement), found.version):
+            yield Passed(MISMATCH)
         else:
-            yield Passed("package-missing")
+            yield about(build, MISMATCH, severity, f"{need}, but {found.version} is installed")
 
 
 def overlaps(case: Case) -> Results:
@@ -89,7 +99,9 @@ def numpy_abi(case: Case) -> Results:
 
 def requirements(case: Case) -> Results:
     for user in case.distributions.values():
-        if not in_stack(user.name) or _overwritten(case, user):
+        if not user.requires or not in_stack(user.name) or _overwritten(case, user):
+            continue
+        if case.raised(MISMATCH, "package-missing", subject=user.name):
             continue
         for requirement in user.requires:
             name = name_in(requirement)
@@ -128,7 +140,7 @@ def _mismatch_severity(case: Case, user: Distribution, found: Distribution, spec
     framework = frameworks.name_of(found.name)
     if case.packages.origin == "pins" or (framework and framework == frameworks.name_of(user.name)):
         return "error"  # the installer refuses the first; the framework's own start-up check the second
-    extension = next((build for build in case.packages.extensions if build.distribution == user.name), None)
+    extension = next((build for build in case.extensions if build.distribution == user.name), None)
     same_series = specifier.startswith("==") and shorten(specifier) == shorten(found.version)
     if framework and extension and (extension.unresolved_symbols.value or not same_series):
         return "error"

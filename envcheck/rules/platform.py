@@ -51,6 +51,8 @@ def runtimes(case: Case) -> Results:
         if already_broken(case, build):
             continue
         unmet = build.unmet_versions.value
+        if unmet and not (case.nvidia_present and case.gpu_rules_apply and case.needs.gpu != "none"):
+            unmet = tuple(need for need in unmet if need.need == "import")
         of_libc = [need for need in unmet or () if need.needed.startswith("GLIBC_")]
         if of_cxx := [need for need in unmet or () if need not in of_libc]:
             yield from _unmet(build, "libstdcxx-too-old", of_cxx)

@@ -1,0 +1,94 @@
+"""The public API. The package's `__init__` says what of it is promised."""
+
+import os
+import sys
+from collections.abc import Mapping, Sequence
+
+from envcheck import reports
+from envcheck.check import settings
+from envcheck.check.identity import identity
+from envcheck.check.pipeline import judge
+from envcheck.check.request import DEFAULT_TIMEOUT, Request
+from envcheck.model.errors import EnvcheckError, InputError
+from envcheck.model.findings import Finding
+from envcheck.model.report import Report
+from envcheck.reports.redaction import redact as redacted
+
+
+class Result:
+    """A report. It prints as the terminal view, and shows itself in a notebook."""
+
+    def __init__(self, report: Report) -> None:
+        self._report = report
+
+    @property
+    def status(self) -> str:
+        """ "pass", "fail" or "inconclusive"."""
+        return self._report.status
+
+    @property
+    def findings(self) -> tuple[Finding, ...]:
+        """The worst first, each with the fields that it has in the JSON report."""
+        return self._report.findings
+
+    def render(self, format: str = "text") -> str:
+        """As `envcheck run --format` would print it."""
+        return reports.render(self._report, format)
+
+    def __repr__(self) -> str:
+        # Printing must not fail on a console that is not UTF-8.
+        encoding = getattr(sys.stdout, "encoding", None) or "ascii"
+        text = reports.render(self._report, "text", unicode=encoding.lower().startswith("utf"))
+        return text.encode(encoding, "backslashreplace").decode(encoding).rstrip("\n")
+
+    def _repr_html_(self) -> str:
+        return reports.render(self._report, "html")
+
+
+class CheckFailed(EnvcheckError):
+    """`require` found that the job should not start."""
+
+    def __init__(self, result: Result) -> None:
+        super().__init__(result)
+        self.result = result
+        self.findings = result.findings
+
+    def __str__(self) -> str:
+        return f"the environment does not suit this job\n\n{self.result!r}"
+
+
+def diagnose(
+    *,
+    config: str | os.PathLike[str] | None = None,
+    timeout: float = DEFAULT_TIMEOUT,
+    redact: bool = True,
+    **needs: str | int | Sequence[str] | Mapping[str, str] | None,
+) -> Result:
+    """Check the calling interpreter on this machine.
+
+    `needs` are the configuration's keys with underscores, as in `diagnose(gpu="required", min_vram="11GB")`. They beat
+    the project's configuration. GPU memory that this process holds counts as free.
+    """
+    from envcheck.check import values
+
+    if not 0 < timeout < float("inf"):
+        raise InputError(f"timeout: expected a positive number of seconds, not {timeout!r}")
+    given = {key.replace("_", "-"): value for key, value in needs.items() if value is not None}
+    given = values.read_all(given, values.NEEDS, lambda key: key.replace("-", "_"))
+    chosen = settings.load(given, config and os.fspath(config))
+    report = judge(Request(chosen, timeout=timeout, own_process=True).snapshots(), chosen.needs, chosen.matrices)
+    return Result(redacted(report, identity()) if redact else report)
+
+
+def require(
+    *,
+    config: str | os.PathLike[str] | None = None,
+    timeout: float = DEFAULT_TIMEOUT,
+    redact: bool = True,
+    **needs: str | int | Sequence[str] | Mapping[str, str] | None,
+) -> Result:
+    """Like `diagnose`, but raise `CheckFailed` where `envcheck run` would exit with 1."""
+    result = diagnose(config=config, timeout=timeout, redact=redact, **needs)
+    if result._report.exit_status:
+        raise CheckFailed(result)
+    return result

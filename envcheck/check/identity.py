@@ -1,0 +1,24 @@
+"""Who and where we are, so that redaction can leave it out."""
+
+import os
+import sys
+
+from envcheck.reports.redaction import Identity
+
+
+def identity() -> Identity:
+    home = os.path.expanduser("~")
+    if sys.platform == "win32":
+        user, host = os.environ.get("USERNAME", ""), os.environ.get("COMPUTERNAME", "")
+    else:
+        user, host = os.environ.get("USER") or os.environ.get("LOGNAME") or _account(), os.uname().nodename
+    return Identity(user=user, home="" if home == "~" else home, host=host)
+
+
+def _account() -> str:
+    import pwd
+
+    try:
+        return pwd.getpwuid(os.getuid()).pw_name
+    except KeyError:  # a container's arbitrary user id
+        return ""
