@@ -13,6 +13,7 @@ class Pool:
 
     def __init__(self) -> None:
         self._fields: dict[str, dict[object, Any]] = {}
+        self._latest: dict[str, Any] = {}
 
     def share(self, value: T, field: str = "") -> T:
         if not isinstance(value, Struct | tuple | dict | str):
@@ -25,8 +26,10 @@ class Pool:
             known[shared] = shared
             return cast(T, shared)
         except TypeError:  # it holds a dict, so it has no hash; it is known by its parts instead
-            shared = self._from_shared_parts(value, field)
-            return cast(T, known.setdefault(_identity(shared), shared))
+            if self._latest.get(field) != value:
+                shared = self._from_shared_parts(value, field)
+                self._latest[field] = known.setdefault(_identity(shared), shared)
+            return cast(T, self._latest[field])
 
     def _from_shared_parts(self, value: Any, field: str) -> Any:
         if isinstance(value, Struct):
