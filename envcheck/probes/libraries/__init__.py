@@ -47,8 +47,8 @@ class Loader:
         system: System,
         environ: Mapping[str, str],
         distributions: Sequence[Distribution],
-        matrices: Matrices | None,
-        deadline: float,
+        matrices: Matrices | None = None,
+        deadline: float = float("inf"),
     ) -> None:
         self._search = _search(interpreter, system, environ)
         self._modelled = system.os.value != "macos"

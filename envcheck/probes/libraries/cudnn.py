@@ -15,7 +15,8 @@ from envcheck.probes.libraries.components import role, stem
 _PART_NAME = rb"cudnn_[a-z_]{2,40}(?:\.so(?:\.[0-9]+)?|64_[0-9]+\.dll)(?=\0)"
 _SHIM_SIZE = 4 << 20  # cuDNN 7 and static builds are hundreds of megabytes, and have no parts
 _CORE_STRINGS = 1 << 20  # its messages come first, ahead of 20 MB of tables
-# Convolutions and RNNs fail without these. The others serve a few newer operations.
+# In the order in which they build on each other. Convolutions and RNNs fail without these; the other parts
+# serve a few newer operations.
 _ESSENTIAL = ("graph", "ops", "cnn", "adv", "heuristic", "engines_precompiled", "engines_runtime_compiled")
 
 
@@ -33,8 +34,12 @@ def parts(binary: Binary, name: str) -> list[Part]:
     if role(name) == "core":
         found = {part for part in found if part.startswith(("cudnn_engines", "cudnn_heuristic"))}
     form = "{}64_{}.dll" if name.lower().endswith(".dll") else "lib{}.so.{}"
-    listed = [Part(form.format(part, major), part.removeprefix("cudnn_").startswith(_ESSENTIAL)) for part in found]
-    return sorted(listed, key=lambda part: (role(part.name) != "core", part.name))
+    listed = [Part(form.format(part, major), _rank(part) < len(_ESSENTIAL)) for part in found]
+    return sorted(listed, key=lambda part: (_rank(stem(part.name)), part.name))
+
+
+def _rank(part: str) -> int:
+    return next((rank for rank, start in enumerate(_ESSENTIAL) if part.startswith(f"cudnn_{start}")), len(_ESSENTIAL))
 
 
 def names_tried(name: str, version: str) -> tuple[str, ...]:

@@ -188,9 +188,9 @@ class Linker:
     def _hits(self, names: Iterable[str], asker: Module | None, at_run_time: bool) -> Iterator[Hit]:
         for name in names:
             for hit in self.search.hits(name, asker, self.plan, at_run_time):
-                if asker and asker.hit.route in SHELL_ROUTES and os.path.dirname(hit.path) == asker.folder:
-                    if hit.route in ("RPATH", "RUNPATH"):  # the asker's neighbours come and go with it
-                        hit = replace(hit, route=asker.hit.route, written=asker.hit.written)
+                beside = asker and hit.route in ("RPATH", "RUNPATH") and os.path.dirname(hit.path) == asker.folder
+                if asker and beside and asker.hit.route in ("LD_LIBRARY_PATH", "LD_PRELOAD"):
+                    hit = replace(hit, route=asker.hit.route, written=asker.hit.written)  # it comes and goes with it
                 yield hit
 
     def _cast_understudy(

@@ -88,8 +88,8 @@ class LinuxSearch(Search):
             for path in filter(None, (self.disk.find(folder, name) for folder in folders)):
                 if hit := self.examine(path, place.route, place.written):
                     yield hit
-                elif _is_link_loop(path):  # any error but "not found" and "denied" makes it give up this list
-                    return
+                elif os.path.dirname(path) == place.folder and _is_link_loop(path):
+                    return  # any error but "not found" and "denied" makes it give up this list
 
     def _own_path(self, module: Module, route: Route) -> list[Place]:
         key, binary = (module.hit.path, route), module.hit.binary
