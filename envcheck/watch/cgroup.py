@@ -29,8 +29,9 @@ class Cgroup:
         self._folders = [folder for folder in folders if os.path.isdir(folder)]
         # Slurm sets the limit on the job or the step, above the task's own group.
         limits = [(_number(os.path.join(folder, self._files.limit)), folder) for folder in self._folders]
-        binding = min(((limit, folder) for limit, folder in limits if limit and limit < ram), default=(None, ""))
-        self.limit, self._limited = binding
+        binding = [(limit, folder) for limit, folder in limits if limit and limit < ram]
+        self.limit = min(binding)[0] if binding else None
+        self._limited = min(binding)[1] if binding else ""
 
     def used(self) -> int | None:
         """What counts against `limit`."""

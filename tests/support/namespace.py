@@ -8,6 +8,9 @@ import time
 
 import pytest
 
+# With 127.0.0.1 alone, glibc takes IPv4 for unconfigured and resolves nothing. The waiting shell reaps orphans.
+_FIRST_PROCESS = "ip link set lo up && ip addr add 127.0.0.2/8 dev lo && echo ready && { cat <&3 & wait; } 3<&0"
+
 
 class Namespace:
     def __init__(self):
@@ -17,7 +20,7 @@ class Namespace:
         as_user = os.getuid() != 0
         flags = ["--net", "--pid", "--fork", "--kill-child", "--mount-proc", *["--map-root-user"] * as_user]
         self._holder = subprocess.Popen(
-            ["unshare", *flags, "sh", "-c", "ip link set lo up && echo ready && { cat <&3 & wait; } 3<&0"],
+            ["unshare", *flags, "sh", "-c", _FIRST_PROCESS],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -53,7 +56,7 @@ class Namespace:
             self._started.append(subprocess.Popen(self.command(words, cwd), env=environ, **options))
 
 
-def eventually(condition, what, seconds=120):
+def eventually(condition, what, seconds=60):
     deadline = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < deadline, f"gave up waiting for {what}"

@@ -1,6 +1,8 @@
 """Three machines on one: each node gets its own simulated driver, and all share one PyTorch."""
 
 import json
+import os
+import subprocess
 import sys
 
 from envcheck.cluster.node import own_command
@@ -23,6 +25,7 @@ def install_torch(site):
     (site / "torch").mkdir(parents=True)
     (site / "torch/__init__.py").write_text("raise SystemExit('torch was imported')\n")
     (site / "torch/version.py").write_text("__version__ = '2.9.0+cu130'\ncuda = '13.0'\nhip = None\n")
+    subprocess.run(["cc", "-shared", "-x", "c", os.devnull, "-o", site / "torch/_C.so"], check=True)
     (site / "torch-2.9.0+cu130.dist-info").mkdir()
     (site / "torch-2.9.0+cu130.dist-info/METADATA").write_text("Name: torch\nVersion: 2.9.0+cu130\n")
     return site

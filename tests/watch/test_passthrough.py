@@ -94,8 +94,7 @@ def helpers(process, name):
 
 def test_streams_stay_apart_and_exact_and_the_tail_is_bounded(watch, tail):
     data = bytes(range(256)) * 12_000
-    job = "import sys; d = sys.stdin.buffer.read(); sys.stdout.buffer.write(d); sys.stderr.write('\\r50%\\rend'); sys.exit(7)"
-    process = watch(job)
+    process = watch(["sh", "-c", r"cat; printf '\r50%%\rend' >&2; exit 7"])
     assert process.communicate(data) == (data, b"\r50%\rend")
     assert process.returncode == 7
     assert tail.read_bytes().endswith(b"\r50%\rend")

@@ -1,0 +1,125 @@
+"""A real three-node Slurm, in a private network: gpu1 is healthy, gpu2 has an old driver, and gpu3's driver hangs."""
+
+import json
+import os
+import shutil
+import socket
+import time
+
+import pytest
+
+from tests.support.namespace import Namespace, eventually
+from tests.support.nodes import ENVCHECK, build_drivers, errors, install_torch
+
+pytestmark = pytest.mark.slow
+
+CONFIGURATION = """
+ClusterName=test
+SlurmctldHost={host}(127.0.0.1)
+AuthType=auth/none
+CredType=cred/none
+SlurmUser=root
+ProctrackType=proctrack/linuxproc
+TaskPlugin=task/none
+MpiDefault=none
+MessageTimeout=5
+StateSaveLocation={folder}/state
+SlurmdSpoolDir={folder}/spool-%n
+SlurmctldPidFile={folder}/controller.pid
+SlurmdPidFile={folder}/%n.pid
+TaskProlog={folder}/prolog
+NodeName=gpu[1-3] NodeHostname={host} NodeAddr=127.0.0.1 Port=[17001-17003] CPUs=1
+PartitionName=p Nodes=ALL Default=YES State=UP
+"""
+# What a task prolog prints becomes the task's environment. A test adds a node's fault in a file of its own.
+PROLOG = """#!/bin/sh
+echo "export LD_LIBRARY_PATH={folder}/$SLURMD_NODENAME"
+if [ -f {folder}/$SLURMD_NODENAME.fault ]; then . {folder}/$SLURMD_NODENAME.fault; fi
+"""
+CHECK = [*ENVCHECK, "cluster", "--engine", "slurm", "--timeout", "6", "--format", "json"]
+EXPECTED = {"driver-too-old": ["gpu2"], "driver-unresponsive": ["gpu3"]}
+
+
+class Slurm:
+    def __init__(self, namespace, folder):
+        self.namespace, self.folder = namespace, folder
+        build_drivers(folder)
+        (folder / "slurm.conf").write_text(CONFIGURATION.format(host=socket.gethostname().split(".")[0], folder=folder))
+        (folder / "prolog").write_text(PROLOG.format(folder=folder))
+        (folder / "prolog").chmod(0o755)
+        self.environ = {name: value for name, value in os.environ.items() if not name.startswith("SLURM")}
+        self.environ |= {"SLURM_CONF": f"{folder}/slurm.conf", "PYTHONPATH": str(install_torch(folder / "site"))}
+        for daemon in (["slurmctld"], *(["slurmd", "-N", f"gpu{number}"] for number in (1, 2, 3))):
+            namespace.start([*daemon, "-D"], folder, self.environ, folder / "daemons.log")
+        self.wait_until_idle()
+
+    def run(self, *words):
+        return self.namespace.run(words, self.folder, self.environ)
+
+    def wait_until_idle(self):
+        eventually(lambda: self.run("sinfo", "-ho", "%t %D").stdout == "idle 3\n", f"idle nodes; see {self.folder}")
+
+
+@pytest.fixture
+def slurm(tmp_path_factory):
+    if missing := [tool for tool in ("slurmctld", "slurmd", "srun", "salloc") if not shutil.which(tool)]:
+        pytest.skip(f"Slurm is not installed (missing: {', '.join(missing)})")
+    if os.getuid() != 0:
+        pytest.skip("Slurm's daemons need root")
+    with Namespace() as namespace:
+        yield Slurm(namespace, tmp_path_factory.mktemp("slurm"))
+
+
+def unreachable(result):
+    findings = json.loads(result.stdout)["findings"]
+    return {name: one["message"] for one in findings if one["code"] == "node-unreachable" for name in one["machines"]}
+
+
+def test_with_options_of_the_users_own(slurm):
+    started = time.monotonic()
+    result = slurm.run(*CHECK, "-o", "nodes.txt", "-o", "nodes.md", "-o", "nodes.xml", "--", "-N", "3")
+    assert time.monotonic() - started < 36
+    assert (result.returncode, errors(result)) == (1, EXPECTED)
+    assert "--exclude=gpu[2-3]" in (slurm.folder / "nodes.txt").read_text()
+    assert all("gpu2" in (slurm.folder / name).read_text() for name in ("nodes.md", "nodes.xml"))
+    assert slurm.run(*CHECK, "--", "--exclude=gpu[2-3]").returncode == 0
+
+
+def test_inside_an_allocation_that_is_sized_for_more_tasks(slurm):
+    result = slurm.run("salloc", "-N", "3", "--ntasks", "6", "--overcommit", *CHECK)
+    assert errors(result) == EXPECTED
+
+
+def test_a_node_that_hangs_whole_costs_only_itself_and_is_given_back(slurm):
+    (slurm.folder / "gpu3.fault").write_text("sleep 600")
+    started = time.monotonic()
+    result = slurm.run(*CHECK, "--deadline", "10", "--", "-N", "3")
+    assert time.monotonic() - started < 25
+    assert errors(result) == {"driver-too-old": ["gpu2"], "node-unreachable": ["gpu3"]}
+    slurm.wait_until_idle()
+
+
+def test_a_node_without_envcheck(slurm):
+    # Without its `site` module, Python finds nothing that is installed.
+    (slurm.folder / "bare").mkdir()
+    (slurm.folder / "bare/sitecustomize.py").write_text(
+        "import sys\nsys.meta_path[3:] = []\nsys.path[:] = [p for p in sys.path if 'lib/python3' in p and 'site-' not in p]"
+    )
+    (slurm.folder / "gpu3.fault").write_text(f"echo export PYTHONPATH={slurm.folder}/bare")
+    result = slurm.run(*CHECK, "--", "-N", "3")
+    assert unreachable(result) == {"gpu3": "no report: envcheck is not installed there"}
+    assert errors(result)["driver-too-old"] == ["gpu2"]
+
+
+@pytest.mark.parametrize("inside", [True, False])
+def test_a_node_whose_daemon_died_does_not_take_the_step_with_it(slurm, inside):
+    slurm.run("sh", "-c", "kill -9 $(cat gpu3.pid)")
+    result = slurm.run("salloc", "-N", "3", *CHECK) if inside else slurm.run(*CHECK, "--", "-N", "3")
+    assert errors(result) == {"driver-too-old": ["gpu2"], "node-unreachable": ["gpu3"]}
+    assert "could not start a task" in unreachable(result)["gpu3"]
+
+
+def test_a_refused_request_is_bad_input(slurm):
+    result = slurm.run(*CHECK, "--", "--partition", "absent")
+    assert (result.returncode, result.stdout) == (2, "")
+    assert "invalid partition" in result.stderr.lower()
