@@ -107,7 +107,7 @@ class Inventory:
             libraries = self._intruders.get(request.module, ())
         else:
             symbols, libraries = self._symbols.lacked_by(request, hit), self._would_miss(request, hit)
-        version = self._versions.of(hit.path, may_load=wins and not damage)
+        version = self._versions.of(hit.path, may_load=wins and not damage and not hit.is_relative)
         return Copy(hit.path, hit.route, hit.written, version, owner.name if owner else "", symbols, libraries, damage)
 
     def _would_miss(self, request: Request, loser: Hit) -> tuple[str, ...]:

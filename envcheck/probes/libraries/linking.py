@@ -88,11 +88,10 @@ class Linker:
         module = self._admit(Module(hit, by_path=True)) if hit else None
         # Packages reuse names such as _C.so, so only NVIDIA's are held by name.
         key = self.search.disk.key(name) if component(name) else step.path
-        if module and module is not self.loaded.get(key, module):
-            return self._ask((name,), None, at_run_time=True)  # an earlier copy keeps the name
         request = self.requests.setdefault(key, Request(name, [], None, None, searched=False))
         if module and not request.module:
-            request.module, request.hits = module, [module.hit]
+            request.module = self.loaded.get(key, module)  # an earlier copy keeps the name
+            request.hits = [_as_loaded(request.module.hit), module.hit]
         return request
 
     def _preload(self, step: Preload) -> None:
@@ -179,7 +178,8 @@ class Linker:
         name = name or os.path.basename(answered)
         request = self.requests.setdefault(key(name), Request(name, hits, module, asker))
         if not request.searched:
-            request.hits, request.module, request.asker, request.searched = hits, module, asker, True
+            request.hits += hits
+            request.module, request.asker, request.searched = module, asker, True
         elif module and not request.module:
             # The earlier asker has failed for good, and its record stays.
             return self.requests.setdefault(module.hit.path, Request(name, hits, module, asker))

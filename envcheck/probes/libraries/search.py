@@ -32,6 +32,12 @@ class Hit(Struct, frozen=True):
     binary: Binary | None = None
     damage: str = ""
 
+    @property
+    def is_relative(self) -> bool:
+        """Whether it is found only because of what the working folder is."""
+        written = self.written.strip('"') or ("." if self.route.endswith("PATH") else self.path)
+        return not (os.path.isabs(written) or written.startswith(("$ORIGIN", "${ORIGIN}")))
+
 
 class Module(Struct, eq=False):
     """A file in the process."""
