@@ -57,6 +57,10 @@ def defined_version(header: str, *macros: str) -> str | None:
     return ".".join(parts) if all(part.isascii() and part.isdigit() for part in parts) else None
 
 
+def cudnn_in_header(header: str) -> str | None:
+    return defined_version(header, "CUDNN_MAJOR", "CUDNN_MINOR", "CUDNN_PATCHLEVEL")
+
+
 def dotted(text: str | None, parts: int = 3) -> str | None:
     """The version in a value that may just as well be "False", "None" or empty."""
     found = numbers(text or "")[:parts]

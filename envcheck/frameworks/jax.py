@@ -66,6 +66,7 @@ def read(package: Package) -> Build:
             lambda: reading.conda_cuda(jaxlib_listed),
         ),
         cudnn=reading.first(
+            lambda: reading.conda_cudnn(package, jaxlib_listed),
             lambda: reading.required_cudnn(site.distribution(f"jax-cuda{line}-plugin"), ">="),
             lambda: reading.stated(cudnn_tag and ".".join(cudnn_tag.groups()), "jaxlib's version"),
         ),

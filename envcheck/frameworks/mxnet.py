@@ -8,7 +8,7 @@ from envcheck.frameworks import reading
 from envcheck.frameworks.installed import Package, assigned
 from envcheck.frameworks.memory import ON_DEMAND, Preallocation, Situation
 from envcheck.frameworks.plan import Load, LoadPlan
-from envcheck.model.facts import known
+from envcheck.model.facts import absent, known
 from envcheck.model.packages import Build
 
 
@@ -17,12 +17,19 @@ def read(package: Package) -> Build:
     build = replace(
         reading.start(package, assigned(package.text("libinfo.py")[0], "__version__"), library),
         damage=reading.lacks(package, library, "libmxnet"),
+        numpy_abi=absent("MXNet reaches its library through ctypes"),
     )
     named = reading.tagged_cuda(build.distribution, f"the {build.distribution} distribution")
     cuda = reading.first(lambda: named, lambda: reading.linked_cuda(package, library))
     if cuda.unknown:
         return reading.without_cuda(build, "cpu", f"{package.source(library)} uses no CUDA") if library else build
-    return replace(build, accelerator=known("cuda", cuda.source), cuda=cuda, kernels=reading.kernels(package, library))
+    return replace(
+        build,
+        accelerator=known("cuda", cuda.source),
+        cuda=cuda,
+        cudnn=reading.conda_cudnn(package, package.distribution),
+        kernels=reading.kernels(package, library),
+    )
 
 
 def _library(package: Package) -> str | None:

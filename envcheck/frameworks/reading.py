@@ -8,9 +8,10 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from envcheck.binaries import Binary, BinaryError, fatbin, open_binary
-from envcheck.frameworks.installed import Package, cuda_of_tag, dotted
+from envcheck.frameworks.installed import Package, cuda_of_tag, dotted, read_text
 from envcheck.model.facts import UNKNOWN, Fact, absent, known
 from envcheck.model.packages import Build, Distribution, Kernels
+from envcheck.model.sizes import KIB
 from envcheck.model.versions import numbers
 
 T = TypeVar("T")
@@ -133,6 +134,17 @@ def tagged_cuda(text: str, source: str) -> Fact[str]:
 def conda_cuda(distribution: Distribution | None) -> Fact[str]:
     build = distribution.conda_build if distribution else ""
     return tagged_cuda(build, f"conda build {build}")
+
+
+def conda_cudnn(package: Package, distribution: Distribution | None) -> Fact[str]:
+    """conda makes the version that a package was built against the floor of its dependency."""
+    if distribution is None or not distribution.conda_build:
+        return UNKNOWN
+    for prefix in dict.fromkeys((package.site.interpreter.prefix, package.site.interpreter.base_prefix)):
+        for record in package.site.glob(prefix, f"conda-meta/*-{distribution.conda_build}.json"):
+            if floor := re.search(r'"(?:lib)?cudnn >=([0-9.]+)', read_text(record, 64 * KIB)):
+                return stated(dotted(floor[1]), f"conda-meta/{os.path.basename(record)}")
+    return UNKNOWN
 
 
 def required_cudnn(distribution: Distribution | None, operator: str) -> Fact[str]:

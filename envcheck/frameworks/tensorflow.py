@@ -6,7 +6,15 @@ import re
 from msgspec.structs import replace
 
 from envcheck.frameworks import reading
-from envcheck.frameworks.installed import Package, assigned, cuda_of_tag, defined, defined_version, dotted
+from envcheck.frameworks.installed import (
+    Package,
+    assigned,
+    cuda_of_tag,
+    cudnn_in_header,
+    defined,
+    defined_version,
+    dotted,
+)
 from envcheck.frameworks.memory import ON_DEMAND, Preallocation, Situation
 from envcheck.frameworks.plan import Load, LoadPlan, Open
 from envcheck.model.facts import UNKNOWN, Fact, known
@@ -64,7 +72,10 @@ def read(package: Package) -> Build:
             lambda: linked,
         ),
         # The other files give only the major, which would hide the minor that the matrices know.
-        cudnn=reading.stated(defined_version(header, "CUDNN_MAJOR", "CUDNN_MINOR", "CUDNN_PATCHLEVEL"), header_source),
+        cudnn=reading.first(
+            lambda: reading.stated(cudnn_in_header(header), header_source),
+            lambda: reading.conda_cudnn(package, package.distribution),
+        ),
         pinned_cudnn=reading.required_cudnn(package.distribution, "=="),
         kernels=reading.first(
             lambda: _listed_kernels(info, source), lambda: _configured_kernels(build, config, config_source)

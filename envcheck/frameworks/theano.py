@@ -8,7 +8,7 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from envcheck.frameworks import reading
-from envcheck.frameworks.installed import Package, Site, defined_version, read_text
+from envcheck.frameworks.installed import Package, Site, cudnn_in_header, read_text
 from envcheck.frameworks.memory import ON_DEMAND, Preallocation, Situation, number, share
 from envcheck.frameworks.plan import Load, LoadPlan, Open
 from envcheck.model.facts import absent, known
@@ -76,12 +76,11 @@ def read(package: Package) -> Build:
         return replace(reading.without_cuda(build, "cpu", source), gpu_variables=_with_flag(flags, "device", gpu))
     headers = _cudnn_folder(site, settings, "dnn.include_path", "include")
     header = read_text(os.path.join(headers, "cudnn.h")) if headers else ""
-    version = defined_version(header, "CUDNN_MAJOR", "CUDNN_MINOR", "CUDNN_PATCHLEVEL")
     pygpu = "pygpu" if older(build.version, "1.0") else "pygpu>=0.7,<0.8"
     return replace(
         build,
         accelerator=known("cuda", source),
-        cudnn=reading.stated(version, os.path.join(headers, "cudnn.h")),
+        cudnn=reading.stated(cudnn_in_header(header), os.path.join(headers, "cudnn.h")),
         cudnn_exact=True,
         kernels=absent("compiled at run time"),
         needs_packages=() if old_back_end else (pygpu,),

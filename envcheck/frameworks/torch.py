@@ -75,6 +75,7 @@ def _cudnn(package: Package, pinned: Fact[str], main: str | None) -> Fact[str]:
         lambda: reading.stated(option and dotted(option[1]), source),
         lambda: reading.stated(dotted(pinned.value), pinned.source),
         lambda: reading.stated(dotted(conda_build.partition("cudnn")[2]), f"conda build {conda_build}"),
+        lambda: reading.conda_cudnn(package, package.distribution),
         # The matrices describe the official wheels, which say more than the major but nothing of conda's builds.
         lambda: reading.linked_cudnn(package, main) if conda_build else UNKNOWN,
     )

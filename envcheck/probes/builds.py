@@ -34,7 +34,7 @@ def inspect(
         inspection = _Inspection(site, packages, system, deadline)
         if site.os in ("linux", "windows"):
             inspection.loader = stack.enter_context(
-                Loader(interpreter, system, environ, distributions, matrices, deadline)
+                Loader(interpreter, system, environ, distributions, deadline=deadline)
             )
         return inspection.run()
 
