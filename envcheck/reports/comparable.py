@@ -11,8 +11,8 @@ from envcheck.model.machine import Driver, Gpu, System
 from envcheck.model.packages import Build, Packages
 from envcheck.model.sizes import GIB, format_size
 from envcheck.model.snapshot import Snapshot
-from envcheck.reports.inventory import built_for, framework_title, gpu_kinds, loaded_copy
-from envcheck.reports.wording import count, joined
+from envcheck.reports.inventory import built_for, gpu_kinds, loaded_copy
+from envcheck.reports.wording import count, framework_title, joined
 
 
 class Aspect(NamedTuple):

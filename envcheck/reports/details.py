@@ -7,10 +7,9 @@ from envcheck.model.packages import Build
 from envcheck.model.report import Report
 from envcheck.model.sizes import format_size
 from envcheck.model.snapshot import Snapshot
-from envcheck.reports.inventory import Row, framework_title
+from envcheck.reports.layout import Block, Row, table
 from envcheck.reports.style import Style, cells, pad, plain
-from envcheck.reports.terminal import Block, table
-from envcheck.reports.wording import joined
+from envcheck.reports.wording import framework_title, joined
 
 _ROUTES = {
     "preload": "preloaded",

@@ -7,9 +7,8 @@ from itertools import accumulate, groupby
 from envcheck.model.drift import Drift
 from envcheck.model.report import Report
 from envcheck.reports import comparison, hostlist
-from envcheck.reports.inventory import Row
+from envcheck.reports.layout import Block, Row
 from envcheck.reports.style import Style, cells, clip, pad, plain
-from envcheck.reports.terminal import Block
 from envcheck.reports.wording import count, joined, machines
 
 _LINES = 16

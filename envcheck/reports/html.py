@@ -5,7 +5,7 @@ from html import escape
 from envcheck.model.findings import Finding, Fix
 from envcheck.model.report import Report
 from envcheck.reports import details, inventory, terminal, wording
-from envcheck.reports.inventory import Row
+from envcheck.reports.layout import Block, Row, assemble
 from envcheck.reports.style import Style, plain
 
 _COLORS = {"error": "#d1242f", "fail": "#d1242f", "warning": "#bf8700", "inconclusive": "#bf8700"}
@@ -53,6 +53,6 @@ def _finding(finding: Finding, fixes: list[Fix], report: Report) -> str:
     return f'<div style="border-left:3px solid {color};margin:10px 0;padding-left:10px">{"".join(lines)}</div>'
 
 
-def _preformatted(blocks: list[terminal.Block]) -> str:
-    text = terminal.assemble(blocks)
+def _preformatted(blocks: list[Block]) -> str:
+    text = assemble(blocks)
     return text and f'<pre style="margin:4px 0;white-space:pre;overflow-x:auto">{escape(text)}</pre>'

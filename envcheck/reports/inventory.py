@@ -3,9 +3,6 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from msgspec import Struct
-
-from envcheck import frameworks
 from envcheck.model.environment import Environment
 from envcheck.model.libraries import Copy
 from envcheck.model.machine import Driver, Gpu, Machine, System
@@ -14,22 +11,16 @@ from envcheck.model.report import LOCAL, Report
 from envcheck.model.sizes import GIB, format_size
 from envcheck.model.snapshot import Snapshot
 from envcheck.model.versions import same
-from envcheck.reports import hostlist
+from envcheck.reports import hostlist, observed
+from envcheck.reports.layout import Row
 from envcheck.reports.style import clip
-from envcheck.reports.wording import count, joined
+from envcheck.reports.wording import count, framework_title, joined
 
 _GPUS_LISTED = 4  # more than these are grouped
 _GPU_ROWS = 8
 _OS_TITLES = {"linux": "Linux", "windows": "Windows", "macos": "macOS"}
 _ACCELERATORS = {"rocm": "ROCm", "metal": "Metal"}
 _ANSWERS = {"hang": "does not answer", "crash": "crashes", "error": "fails to start"}
-
-
-class Row(Struct, frozen=True):
-    label: str
-    text: str
-    used: float | None = None  # the share of a GPU's memory, for a bar
-    memory: str = ""
 
 
 def overview(report: Report, verbose: bool = False) -> list[tuple[str, list[Row]]]:
@@ -53,6 +44,7 @@ def rows(snapshot: Snapshot, verbose: bool = False, name: str = LOCAL) -> list[R
         *_gpu_rows(machine, verbose),
         *_toolkit_rows(snapshot.environment),
         *_build_rows(snapshot.packages),
+        *observed.rows(snapshot.observations),
     ]
     return [row for row in found if row.text]
 
@@ -76,10 +68,6 @@ def _target_row(name: str, machine: Machine) -> Row:
     version, gpus = machine.driver.version.value, machine.gpus.value or ()
     facts = joined(gpu_kinds(gpus), version and f"driver {version}", _system(machine.system), by="; ")
     return Row("Target", joined(name, facts, by=": "))
-
-
-def framework_title(name: str) -> str:
-    return frameworks.title(name) if name in frameworks.NAMES else name
 
 
 def built_for(build: Build) -> str:

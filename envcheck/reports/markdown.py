@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from envcheck.model.findings import Finding, Fix
 from envcheck.model.report import Report
 from envcheck.reports import details, embedded, inventory, saved, terminal, trimming, wording
+from envcheck.reports.layout import assemble, table
 from envcheck.reports.style import Style, clip, plain
 
 # GitHub stops at 65,536 characters, and the reporter needs some for their own words and their traceback.
@@ -43,7 +44,7 @@ def _head(report: Report) -> Iterator[str]:
     yield _as_many_as_fit(findings, len(report.findings), _FOR_FINDINGS, "\n\n", "finding")
     if report.drift is None:
         yield _table(report)
-    yield _fence(_first_lines(terminal.assemble(terminal.beyond_findings(report, _STYLE)), _FOR_SECTION))
+    yield _fence(_first_lines(assemble(terminal.beyond_findings(report, _STYLE)), _FOR_SECTION))
     remarks = [f"- Waived: {_text(wording.waiver(waived))}" for waived in report.waived]
     remarks += [f"- Note: {_text(note)}" for note in report.notes]
     yield _as_many_as_fit(iter(remarks), len(remarks), _FOR_TABLE, "\n", "note")
@@ -79,10 +80,10 @@ def _table(report: Report) -> str:
 
 
 def _sections(report: Report) -> Iterator[tuple[str, str]]:
-    yield "Checks", terminal.assemble([terminal.table(details.check_rows(report), _STYLE)])
+    yield "Checks", assemble([table(details.check_rows(report), _STYLE)])
     if report.drift is not None:
         return
-    yield "Libraries and variables", terminal.assemble(list(details.of_snapshots(report, _STYLE)))
+    yield "Libraries and variables", assemble(list(details.of_snapshots(report, _STYLE)))
     listed = [each.packages.distributions.value or () for each in report.snapshots.values()]
     pins = dict.fromkeys(wording.joined(each.name, each.version, by="==") for group in listed for each in group)
     yield f"Packages ({len(pins):,})", "\n".join(map(plain, sorted(pins)))

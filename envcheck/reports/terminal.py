@@ -1,17 +1,14 @@
 """The report in a terminal: what is there, what is wrong, and the count."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from envcheck.model.findings import Finding, Fix
-from envcheck.model.observations import Observations
 from envcheck.model.report import Report
 from envcheck.reports import inventory, wording
-from envcheck.reports.inventory import Row
-from envcheck.reports.style import Style, cells, pad, plain
+from envcheck.reports.layout import Block, assemble, table
+from envcheck.reports.style import Style, plain
 
-__all__ = ["Block", "assemble", "beyond_findings", "plain", "render", "table"]
-
-Block = list[str]
+__all__ = ["beyond_findings", "plain", "render"]
 
 _MARGIN = 6  # the labels of a finding's lines end here
 _FLEET_FINDINGS = 4  # of many machines, the rest take a line for each code
@@ -32,39 +29,18 @@ def render(report: Report, style: Style) -> str:
     return assemble([*blocks, _remarks(report, style), _verdict(report, style)]) + "\n"
 
 
-def assemble(blocks: Sequence[Block]) -> str:
-    return "\n\n".join("\n".join(block) for block in blocks if block)
-
-
 def beyond_findings(report: Report, style: Style) -> list[Block]:
-    """The drift between machines, or what was observed on one. Other formats show these as they are."""
+    """The drift between machines, or a job's memory over time. Other formats show these as they are."""
     if report.drift is not None:
         from envcheck.reports import fleet
 
         return [fleet.drift(report, style), fleet.exclusion(report, style)]
-    seen = [each.observations for each in report.snapshots.values() if each.observations != Observations()]
-    if not seen:
+    jobs = [each.observations.job for each in report.snapshots.values() if each.observations.job]
+    if not jobs:
         return []
-    from envcheck.reports import observed
+    from envcheck.reports import charts
 
-    return [block for observations in seen for block in observed.blocks(observations, style)]
-
-
-def table(rows: Sequence[Row], style: Style) -> Block:
-    margin = max((cells(plain(row.label)) for row in rows), default=0) + 2
-    column = max((cells(plain(row.text)) for row in rows if row.used is not None), default=0) + 2
-    lines = []
-    for row in rows:
-        label = pad(plain(row.label), margin)
-        if row.used is None:
-            lines += style.hang(label, row.text, "bold")
-            continue
-        gauge = f"{style.bar(row.used)}  {row.memory}"
-        if margin + column + 12 + len(row.memory) <= style.width:
-            lines.append(style.paint(label, "bold") + pad(plain(row.text), column) + gauge)
-        else:
-            lines += [*style.hang(label, row.text, "bold"), " " * margin + gauge]
-    return lines
+    return [block for job in jobs for block in charts.blocks(job, style)]
 
 
 def _inventory(report: Report, style: Style) -> Iterator[Block]:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
+from envcheck import frameworks
 from envcheck.model.findings import WORST_FIRST, Finding, Fix, Location, Waived
 from envcheck.model.report import Report
 from envcheck.reports import hostlist
@@ -14,6 +15,10 @@ def count(number: int, noun: str) -> str:
 
 def joined(*parts: object, by: str = ", ") -> str:
     return by.join(str(part) for part in parts if part)
+
+
+def framework_title(name: str) -> str:
+    return frameworks.title(name) if name in frameworks.NAMES else name
 
 
 def tally(report: Report) -> str:

@@ -72,7 +72,8 @@ def test_the_action_annotates_the_pin_and_writes_a_summary(project):
 @pytest.mark.parametrize("name", ACTION["inputs"])
 def test_no_input_of_the_action_becomes_code(project, name):
     assert not [each for each in ACTION["runs"]["steps"] if "${{" in each.get("run", "")]
-    done, _, _ = step("check", project, **{name: '"; touch ran; " $(touch ran) `touch ran`\n::warning::forged'})
+    hostile = '"; touch ran; " $(touch ran) `touch ran`\n::warning::forged'
+    done, _, _ = step("check", project, **({"check": "installed"} | {name: hostile}))
     assert done.returncode == 2 and not (project / "ran").exists()
     assert not re.search(r"(?m)^\s*::", done.stdout)
 

@@ -146,7 +146,7 @@ def test_planted_secrets_appear_in_no_format(words, serial):
 
 
 WORDS = (
-    "root cuda torch gpu nvidia lib numpy cudnn error local linux a100 ubuntu 550 9 80 python3 so env cu12 venv gpu-1"
+    "root cuda torch gpu nvidia lib numpy cudnn error local linux a100 ubuntu 550 9 80 python3 so env 12.4 venv gpu-1"
 )
 names = st.sampled_from(WORDS.split()) | letters
 

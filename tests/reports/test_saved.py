@@ -1,5 +1,7 @@
 import json
 import random
+import subprocess
+import sys
 import zlib
 from binascii import b2a_base64
 
@@ -55,6 +57,23 @@ def test_however_it_is_saved(tmp_path, format, encoding):
 )
 def test_however_it_is_pasted(paste):
     assert saved.parse(paste(render(SAMPLE, "markdown")), "issue.md") == SAMPLE
+
+
+def test_what_the_command_prints_fits_the_schema(tmp_path):
+    command = [
+        sys.executable,
+        "-m",
+        "envcheck",
+        "run",
+        "--python",
+        sys.executable,
+        "--framework",
+        "torch",
+        "--format=json",
+    ]
+    document = json.loads(subprocess.run(command, cwd=tmp_path, capture_output=True, timeout=60).stdout)
+    VALIDATOR.validate(document)
+    assert document["snapshots"]["local"]["packages"]["distributions"]["value"]
 
 
 def test_json_pasted_amid_prose():

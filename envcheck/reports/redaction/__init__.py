@@ -14,7 +14,7 @@ from envcheck.model.shell import shell_of
 from envcheck.model.snapshot import Snapshot
 from envcheck.reports import strings
 from envcheck.reports.redaction import commands
-from envcheck.reports.redaction.names import Identity, Names
+from envcheck.reports.redaction.names import Identity, Names, with_hostname
 from envcheck.reports.redaction.secrets import Secrets
 from envcheck.reports.redaction.uuids import Uuids
 
@@ -26,7 +26,10 @@ _INEXACT = " (redacted: --no-redact gives the exact command)"
 def redact(report: Report, identity: Identity, keep_hosts: bool = False) -> Report:
     arguments = _process_arguments(report)
     report = replace(report, snapshots={name: _allowed_only(each) for name, each in report.snapshots.items()})
-    texts = strings.collect(report)
+    # Most reports name the host nowhere else, and then no other text need be searched for it.
+    texts = strings.collect(
+        replace(report, snapshots={name: with_hostname(each, None) for name, each in report.snapshots.items()})
+    )
     everything = "\n".join(texts).lower()
     names, uuids, secrets = Names(report, identity, keep_hosts, texts, everything), Uuids(report), Secrets(everything)
     fixes = _fixes(report)

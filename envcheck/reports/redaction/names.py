@@ -33,7 +33,10 @@ _AT = (
 _SIGHTINGS = (
     ("@", _AT),
     ("ssh ", rf"\bssh (?:-\S+ )*(?P<user>\w[\w.-]{{0,63}})@{_HOSTNAME}"),
-    ("host", rf"(?i)(?:\bhostname[\"']? ?[:=]|\bfor host:|^\s{{0,32}}host\s{{0,32}}:|\bhost=) ?[\"']?{_HOSTNAME}"),
+    ("hostname", rf"(?i)\bhostname[\"']? ?[:=] ?[\"']?{_HOSTNAME}"),
+    ("host:", rf"(?i)(?:\bfor |^\s{{0,32}})host: ?{_HOSTNAME}"),
+    ("host  ", rf"\bhost {{2,32}}: {_HOSTNAME}"),  # torchrun
+    ("host=", rf"\bhost=[\"']?{_HOSTNAME}"),
     ("nccl ", rf"(?<![\w.-]){_HOSTNAME}:\d+:\d+ \[\d+\] (?:\S+ )?NCCL "),
     ("srun: ", rf"srun: error: {_HOSTNAME}: task"),
     ("slurmstepd-", rf"slurmstepd-{_HOSTNAME}:"),
@@ -66,18 +69,18 @@ class Names:
         for snapshot in report.snapshots.values():
             self._learn_host(snapshot.machine.system.hostname.value or "")
         self._sightings = [(hint, pattern) for hint, pattern in _SIGHTINGS if hint in everything]
-        for text in texts:
-            self._at_sightings(self._homes(text, "~", self._user))
+        # A first pass learns the names, so that the second finds them wherever else they stand.
+        self._placed = {text: self._in_their_places(text) for text in texts}
 
         words = {name: new for name, new in (self._hosts | self._users).items() if _telling(name)}
         if len(words) <= _FEW:
-            words = {name: new for name, new in words.items() if name in everything}
+            words = {name: new for name, new in words.items() if _among_words(name, everything)}
         reserved = vocabulary.in_use(set(words), report) if words else set()
         self._words = {name: new for name, new in words.items() if name not in reserved}
         self._lengths = sorted({len(name) for name in self._words}, reverse=True)
 
     def hide(self, text: str) -> str:
-        return self._as_words(self._at_sightings(self._homes(text, "~", self._user)))
+        return self._as_words(self._placed.get(text) or self._in_their_places(text))
 
     def mark(self, command: str, from_log: bool) -> str:
         """A command, with the marks that `commands.expand` turns into variables."""
@@ -92,12 +95,8 @@ class Names:
         return re.search(_STAND_IN, command) is not None
 
     def hide_hostname(self, snapshot: Snapshot) -> Snapshot:
-        system = snapshot.machine.system
-        stand_in = self._hosts.get((system.hostname.value or "").lower())
-        if not stand_in:
-            return snapshot
-        system = replace(system, hostname=replace(system.hostname, value=stand_in))
-        return replace(snapshot, machine=replace(snapshot.machine, system=system))
+        stand_in = self._hosts.get((snapshot.machine.system.hostname.value or "").lower())
+        return with_hostname(snapshot, stand_in) if stand_in else snapshot
 
     def _homes(self, text: str, home: str, stand_in: Callable[[str], str]) -> str:
         if self._home and self._home[0] in text.lower():
@@ -110,7 +109,8 @@ class Names:
 
         return re.sub(_DEEP_HOMES, hide, re.sub(_HOMES, hide, text))
 
-    def _at_sightings(self, text: str) -> str:
+    def _in_their_places(self, text: str) -> str:
+        text = self._homes(text, "~", self._user)
         lower = text.lower()
         for hint, pattern in self._sightings:
             if hint in lower:
@@ -126,6 +126,8 @@ class Names:
         return text
 
     def _as_words(self, text: str, exact: bool = False) -> str:
+        if not self._words:
+            return text
         lower = text.lower()
         if len(self._words) <= _FEW and not any(name in lower for name in self._words):
             return text
@@ -173,6 +175,12 @@ class Names:
                 return stand_in
 
 
+def with_hostname(snapshot: Snapshot, name: str | None) -> Snapshot:
+    system = snapshot.machine.system
+    system = replace(system, hostname=replace(system.hostname, value=name))
+    return replace(snapshot, machine=replace(snapshot.machine, system=system))
+
+
 def _home_pattern(home: str) -> tuple[str, str] | None:
     """A hint, and a pattern that takes either slash, doubled or not, at the start of a path."""
     parts = [part for part in home.replace("\\", "/").split("/") if part]
@@ -182,6 +190,10 @@ def _home_pattern(home: str) -> tuple[str, str] | None:
     body = (r"[/\\]+" if windows else "/+").join(map(re.escape, parts))
     start = "" if home[1:2] == ":" else r"\\{2,4}" if windows else "/"
     return parts[-1].lower(), rf"{'(?i)' * windows}(?<![\w.~>}}-]){start}{body}(?![\w-]|\.\w)"
+
+
+def _among_words(name: str, text: str) -> bool:
+    return name in text and re.search(rf"{re.escape(name)}(?![^\W_])(?<![^\W_]{re.escape(name)})", text) is not None
 
 
 def _has_home(text: str) -> bool:
@@ -196,9 +208,8 @@ def _shared(found: re.Match[str]) -> bool:
 def _telling(name: str) -> bool:
     """Whether it may be replaced outside the places that can only hold a name."""
     numbered = name.startswith("gpu-") and name[4:].isdigit()  # the form of a UUID's stand-in
-    return (
-        len(name) > 1 and name not in vocabulary.TECHNICAL and not numbered and not (name.isdigit() and len(name) < 4)
-    )
+    version = name.replace(".", "").isdigit() and (len(name) < 4 or name.count(".") in (1, 2))
+    return len(name) > 1 and name not in vocabulary.TECHNICAL and not numbered and not version
 
 
 def _stem(name: str) -> str:
