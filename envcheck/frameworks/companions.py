@@ -55,7 +55,7 @@ def read(package: Package, binary: str | None, framework: str, needs_kernels: bo
         kernels = kernels if needs_kernels or _compiled_here(package, kernels) else UNKNOWN
         build = replace(build, accelerator=known("cuda", package.source(binary)), cuda=cuda, kernels=kernels)
     elif framework and package.name in EXTENSIONS and package.name != "deepspeed":
-        build = replace(build, accelerator=known("cpu", f"{package.source(binary)} uses no CUDA"))
+        build = replace(build, accelerator=known("cpu", f"{package.source(binary)}, which uses no CUDA"))
     if framework and package.site.os == "linux":
         abi = reading.ask(binary, reading.uses_cxx11_strings)
         build = replace(build, cxx11_abi=reading.stated(abi, package.source(binary)))
@@ -69,6 +69,23 @@ def _compiled_here(package: Package, kernels: Fact[Kernels]) -> bool:
         return False
     wheel = read_text(os.path.join(package.distribution.folder, package.distribution.metadata, "WHEEL"))
     return "-linux_" in wheel and all(target.isdigit() for target in kernels.value.sass)
+
+
+def runs_without(package: Package, binary: str) -> bool:
+    """Whether the package's `__init__` catches the failure to load a binary, and goes on."""
+    import ast
+
+    stem = os.path.basename(binary).partition(".")[0]
+    try:
+        blocks = [node for node in ast.walk(ast.parse(package.text("__init__.py")[0])) if isinstance(node, ast.Try)]
+        for block in blocks:
+            loads = re.search(rf"load_library|\b{re.escape(stem)}\b", "\n".join(map(ast.unparse, block.body)))
+            raises = any(isinstance(node, ast.Raise) for handler in block.handlers for node in ast.walk(handler))
+            if loads and block.handlers and not raises:
+                return True
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        pass
+    return False
 
 
 def _deepspeed_needs(package: Package) -> tuple[str, ...]:
@@ -102,5 +119,5 @@ def read_tensorrt(package: Package) -> Compiled:
     library = package.binary("libnvinfer.so.*", "nvinfer*.dll")
     build = reading.start(package, None, library)
     cuda = reading.tagged_cuda(build.distribution, f"the {build.distribution} distribution")
-    build = replace(build, accelerator=known("cuda", "TensorRT has no CPU build"), cuda=cuda)
+    build = replace(build, accelerator=known("cuda", cuda.source), cuda=cuda)
     return build, LoadPlan((Load(library),) if library else ())

@@ -36,7 +36,7 @@ def read(package: Package) -> Build:
     stated = re.search(r'"cuda": *"([^"]*)"', wheel)
     return replace(
         build,
-        accelerator=known("cuda", "CuPy has no CPU build"),
+        accelerator=known("cuda", f"the {build.distribution} distribution"),
         cuda=reading.first(
             lambda: reading.stated(stated and dotted(stated[1], 2), source),
             lambda: reading.tagged_cuda(build.distribution, f"the {build.distribution} distribution"),

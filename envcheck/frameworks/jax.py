@@ -50,7 +50,7 @@ def read(package: Package) -> Build:
         for pattern, accelerator in _OTHER_PLUGINS.items():
             if plugin := next(site.search(pattern), None):
                 return reading.without_cuda(build, accelerator, package.source(plugin))
-        return reading.without_cuda(build, "cpu", "no CUDA plugin is installed")
+        return reading.without_cuda(build, "cpu", "jaxlib, which has no CUDA plugin beside it")
     for name in ("JAX_PLATFORMS", "JAX_PLATFORM_NAME"):
         if (site.variable(name) or "").strip() == "cpu":
             return replace(reading.without_cuda(build, "cpu", f"{name}=cpu"), gpu_variables={name: ""})

@@ -22,7 +22,9 @@ def read(package: Package) -> Build:
     named = reading.tagged_cuda(build.distribution, f"the {build.distribution} distribution")
     cuda = reading.first(lambda: named, lambda: reading.linked_cuda(package, library))
     if cuda.unknown:
-        return reading.without_cuda(build, "cpu", f"{package.source(library)} uses no CUDA") if library else build
+        return (
+            reading.without_cuda(build, "cpu", f"{package.source(library)}, which uses no CUDA") if library else build
+        )
     return replace(
         build,
         accelerator=known("cuda", cuda.source),

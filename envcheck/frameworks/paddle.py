@@ -97,7 +97,9 @@ def _cuda_in_names(package: Package, module: str | None) -> Fact[str]:
     """Before 2.2 a Windows build tells its CUDA only through the name of the cuBLAS that it opens."""
     names = _windows_names(module).get("cublas") if package.site.windows else None
     tag = re.search(r"_(\d\d+)\.", names[0]) if names else None
-    return reading.stated(tag and cuda_of_tag(tag[1]), f"{package.source(module or '')} opens {names and names[0]}")
+    return reading.stated(
+        tag and cuda_of_tag(tag[1]), f"{package.source(module or '')}, which opens {names and names[0]}"
+    )
 
 
 def _windows_names(path: str | None) -> dict[str, tuple[str, ...]]:
@@ -153,9 +155,11 @@ def _windows_opens(package: Package, build: Build, opener: str) -> list[Open]:
     after = built_in if cuda and not older(build.version, "2") else ()
     opens = []
     for component, need in _NEEDS.items():
-        names = in_binary.get(component) or tuple(filter(None, [_versioned_name(package, build, component)]))
+        usual = _versioned_name(package, build, component)
+        # It first tries names that no toolkit has, such as cublas64_118.dll; a report should give the real one.
+        names = sorted(in_binary.get(component) or filter(None, [usual]), key=lambda name: name != usual)
         if names:
-            opens.append(Open(names, opener, need, after=after))
+            opens.append(Open(tuple(names), opener, need, after=after))
     return opens
 
 

@@ -114,14 +114,16 @@ def linked_cuda(package: Package, path: str | None) -> Fact[str]:
         if found := re.fullmatch(r"libcudart[-.\w]*?\.so\.([\d.]+)|cudart64_(\d+)\.dll", name, re.IGNORECASE):
             version = dotted(found[1] or cuda_of_tag(found[2]), 2) or ""
             major = version.partition(".")[0]
-            return known(major if numbers(major) >= (11,) else version, f"{package.source(path or '')} links to {name}")
+            return known(
+                major if numbers(major) >= (11,) else version, f"{package.source(path or '')}, which links to {name}"
+            )
     return UNKNOWN
 
 
 def linked_cudnn(package: Package, path: str | None) -> Fact[str]:
     for name in needed(path):
         if found := re.fullmatch(r"libcudnn\.so\.(\d+)|cudnn64_(\d+)\.dll", name, re.IGNORECASE):
-            return known(found[1] or found[2], f"{package.source(path or '')} links to {name}")
+            return known(found[1] or found[2], f"{package.source(path or '')}, which links to {name}")
     return UNKNOWN
 
 

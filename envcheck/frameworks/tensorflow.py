@@ -57,7 +57,7 @@ def read(package: Package) -> Build:
     if with_cuda != "True" and linked.unknown:
         plugin = next((name for name in _PLUGINS if package.site.distribution(name)), None)
         if plugin:
-            return reading.without_cuda(build, _PLUGINS[plugin], f"{plugin} is installed")
+            return reading.without_cuda(build, _PLUGINS[plugin], f"the {plugin} distribution")
         other = "rocm" if _stated(info, "is_rocm_build") == "True" else "cpu"
         return reading.without_cuda(build, other, source) if with_cuda else build
     config, config_source = package.text(*_CUDA_CONFIG)

@@ -57,7 +57,7 @@ def _other_accelerator(package: Package, text: str, source: str) -> tuple[str, s
         return "xpu", source
     for name, accelerator in _BACK_ENDS.items():
         if package.site.distribution(name):
-            return accelerator, f"{name} is installed"
+            return accelerator, f"the {name} distribution"
     return "metal" if package.site.os == "macos" else "cpu", source
 
 

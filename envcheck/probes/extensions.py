@@ -18,6 +18,8 @@ from envcheck.probes import records
 from envcheck.probes.libraries import Loader, Process
 
 _SAMPLE = 3  # of a distribution's binaries, the largest, in which to look for a link to a framework
+_ALTERNATIVES = 16
+_FEW = 5
 
 
 def candidates(site: Site, builds: dict[str, Build]) -> Iterator[Distribution]:
@@ -25,16 +27,18 @@ def candidates(site: Site, builds: dict[str, Build]) -> Iterator[Distribution]:
     for distribution in map(site.distribution, site.names):
         if distribution is None or records.is_conda_record(distribution):
             continue
-        well_known = distribution.name in EXTENSIONS or _is_tensorrt(distribution)
-        if well_known or (any_linkable and not in_stack(distribution.name) and _is_compiled(distribution)):
+        if _is_well_known(distribution) or (any_linkable and _is_other_compiled(distribution)):
             yield distribution
 
 
-def _is_tensorrt(distribution: Distribution) -> bool:
-    return distribution.name.startswith("tensorrt-") and distribution.name.endswith("-libs")
+def _is_well_known(distribution: Distribution) -> bool:
+    name = distribution.name
+    return name in EXTENSIONS or (name.startswith("tensorrt-") and name.endswith("-libs"))
 
 
-def _is_compiled(distribution: Distribution) -> bool:
+def _is_other_compiled(distribution: Distribution) -> bool:
+    if in_stack(distribution.name):
+        return False
     wheel = read_text(os.path.join(distribution.folder, distribution.metadata, "WHEEL"), 4096)
     return bool(wheel) and "-none-any" not in wheel
 
@@ -46,48 +50,60 @@ def inspect(
     processes: dict[str, Process],
     loader: Loader | None,
 ) -> Build | None:
-    """Of the alternatives that a package carries, one for each release of its framework, one that loads counts."""
-    first = None
-    for compiled in _read(site, distribution, builds):
-        build = _load(compiled, builds, processes, loader) if loader else compiled[0]
-        lost = any(not library.winner for library in build.libraries.value or ())
-        if not lost and not build.unresolved_symbols.value:
-            return build
-        first = first or build
-    return first
+    """The facts of its main binary, or of the first that will not load."""
+
+    def load(compiled: Compiled) -> Build:
+        return _load(compiled, builds, processes, loader) if loader else compiled[0]
+
+    if _is_well_known(distribution):
+        compiled = _read_well_known(site, distribution, builds.get("torch"))
+        return load(compiled) if compiled else None
+    main = None
+    for framework, paths in _linked_binaries(distribution):
+        if framework not in builds:
+            continue
+        package = Package(
+            site, distribution.name, os.path.join(distribution.folder, paths[0].split("/")[0]), distribution
+        )
+        binaries = (os.path.normpath(os.path.join(distribution.folder, path)) for path in paths)
+        alternatives = [load(companions.read(package, binary, framework, needs_kernels=False)) for binary in binaries]
+        sound = next(filter(_loads, alternatives), None)
+        if sound is None:
+            return None if companions.runs_without(package, paths[0]) else alternatives[0]
+        main = main or sound
+    return main
 
 
-def _read(site: Site, distribution: Distribution, builds: dict[str, Build]) -> Iterator[Compiled]:
+def _loads(build: Build) -> bool:
+    lost = any(library.need == "import" and not library.winner for library in build.libraries.value or ())
+    return not lost and not build.unresolved_symbols.value
+
+
+def _read_well_known(site: Site, distribution: Distribution, torch: Build | None) -> Compiled | None:
     name = distribution.name
-    if name in EXTENSIONS or _is_tensorrt(distribution):
-        folder = site.find(EXTENSIONS[name].package if name in EXTENSIONS else "tensorrt_libs")
-        if folder and name in EXTENSIONS:
-            yield companions.read_known(Package(site, name, folder, distribution), builds.get("torch"))
-        elif folder:
-            yield companions.read_tensorrt(Package(site, name, folder, distribution))
-        return
-    for relative, framework in _linked_binaries(distribution):
-        if framework in builds:
-            package = Package(site, name, os.path.join(distribution.folder, relative.partition("/")[0]), distribution)
-            yield companions.read(
-                package, os.path.normpath(os.path.join(distribution.folder, relative)), framework, False
-            )
+    folder = site.find(EXTENSIONS[name].package if name in EXTENSIONS else "tensorrt_libs")
+    if folder is None:
+        return None
+    beside = distribution if os.path.dirname(folder) == distribution.folder or distribution.editable else None
+    package = Package(site, name, folder, beside)
+    return companions.read_known(package, torch) if name in EXTENSIONS else companions.read_tensorrt(package)
 
 
-def _linked_binaries(distribution: Distribution) -> Iterator[tuple[str, str]]:
-    """Its largest binary that links to a framework, then those whose paths differ from that only in numbers."""
+def _linked_binaries(distribution: Distribution) -> Iterator[tuple[str, list[str]]]:
+    """Its largest binaries that link to a framework, each with its alternatives.
+
+    Paths that differ only in numbers are alternatives: one for each release of the framework, of CUDA or of FFmpeg.
+    """
     entries = records.parse(records.metadata_file(distribution, "RECORD"), (".so", ".pyd"))
-    paths = [
-        path for path in entries if records.is_binary(path) and not path.startswith("../") and ".libs/" not in path
-    ]
-    paths.sort(key=lambda path: -(entries[path].size or 0))
     if any(re.search(r"(^|/)lib(c10|tensorflow_framework)\b", path) for path in entries):
         return  # it brings its own copy of the framework
-    for path in paths[:_SAMPLE]:
-        if framework := reading.ask(os.path.join(distribution.folder, path), companions.framework_of):
-            shape = re.sub(r"\d+", "", path)
-            yield from ((other, framework) for other in paths if re.sub(r"\d+", "", other) == shape)
-            return
+    shapes: dict[str, list[str]] = {}
+    for path in sorted(entries, key=lambda path: -(entries[path].size or 0)):
+        if records.is_binary(path) and not path.startswith("../") and ".libs/" not in path:
+            shapes.setdefault(re.sub(r"\d+", "", path), []).append(path)
+    for paths in list(shapes.values())[:_SAMPLE]:
+        if framework := reading.ask(os.path.join(distribution.folder, paths[0]), companions.framework_of):
+            yield framework, paths[:_ALTERNATIVES]
 
 
 def _load(compiled: Compiled, builds: dict[str, Build], processes: dict[str, Process], loader: Loader) -> Build:
@@ -108,7 +124,7 @@ def _load(compiled: Compiled, builds: dict[str, Build], processes: dict[str, Pro
         return build
     marks = FRAMEWORKS[build.framework].symbols
     symbols = process.unresolved(binary, lambda symbol: symbol.startswith(marks))
-    return replace(build, unresolved_symbols=known(symbols, binary))
+    return replace(build, unresolved_symbols=known(symbols[:_FEW], binary))
 
 
 def _imports(framework: Build) -> bool:
