@@ -46,9 +46,10 @@ def explain(logs: Iterable[tuple[str, BinaryIO]], settings: Settings) -> Report:
     snapshots = _snapshots(scans, pasted, settings)
     report = judge(snapshots, settings.needs, settings.matrices)
     report = replace(report, notes=(*notes, *report.notes))
-    if report.status == "pass" and not any(finding.severity != "info" for finding in report.findings):
-        return replace(report, status="inconclusive", headline="no cause in the environment was recognised")
-    return report
+    if report.status == "fail" or any(finding.severity != "info" for finding in report.findings):
+        return report
+    advice = "" if pasted else "; `envcheck run` on that machine checks what a log cannot show"
+    return replace(report, status="inconclusive", headline=f"no cause in the environment was recognised{advice}")
 
 
 def _snapshots(scans: list[Scan], pasted: list[tuple[Scan, Report]], settings: Settings) -> dict[str, Snapshot]:

@@ -9,6 +9,7 @@ from envcheck.model.codes import CODES
 from envcheck.model.findings import Severity
 from envcheck.model.matrices import Matrices
 from envcheck.model.matrices.rows import Row
+from envcheck.model.versions import same
 
 _SUBJECTS = ("driver", "devices", "builds", "libraries", "packages", "platform", "compiling", "memory")
 
@@ -23,11 +24,14 @@ class Wording(Row, frozen=True, kw_only=True):
     not_near: tuple[str, ...] = ()
     not_on_line: tuple[str, ...] = ()
     only: dict[str, str] = {}  # fields, each with a regular expression that the whole of its value must match
+    differ: tuple[str, ...] = ()  # two fields whose versions must not be the same
     details: tuple[str, ...] = ()  # more fields, read from the text that follows
     values: dict[str, str] = {}  # fields that the wording implies
     example: str = ""  # a log in which it is found; a test holds every one
 
     def admits(self, values: Mapping[str, str]) -> bool:
+        if len(found := [values[name] for name in self.differ if name in values]) > 1 and same(*found[:2]):
+            return False
         return all(re.fullmatch(self.only[name], values[name], re.IGNORECASE) for name in self.only.keys() & values)
 
     def templates(self) -> tuple[str, ...]:

@@ -88,7 +88,7 @@ def _symptoms_of(causes: list[Cause], scan: Scan, facts: dict[str, str], tags: s
         return Symptom(
             row.code,
             message[:1].upper() + message[1:] if row.message.startswith("{title}") else message,
-            advice.fill(row.subject, values) or framework or "",
+            advice.fill(row.subject, values) or framework or "program",
             row.severity,
             (*quoted, *account.evidence),
             Location(scan.name, sighting.line),

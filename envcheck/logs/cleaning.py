@@ -35,7 +35,14 @@ _LINE_END = re.compile(r"[ \r]\r*(?=\n)")
 
 _SAME_LENGTH = {
     **dict.fromkeys('"`*‘’“”´„«»', "'"),
-    "\\": "/", "：": ":", "，": ",", "（": "(", "）": ")", "İ": "i", "–": "-", "‑": "-",
+    "\\": "/",
+    "：": ":",
+    "，": ",",
+    "（": "(",
+    "）": ")",
+    "İ": "i",
+    "–": "-",
+    "‑": "-",
 }
 _NOT_LETTERS = bytes(byte | 32 if chr(byte).isalpha() and byte < 128 else 32 for byte in range(256))
 

@@ -44,6 +44,7 @@ class Decoder:
             if start.startswith(magic):
                 raise InputError(f"{name}: binary input, not a text log: this is {kind}")
         encoding = unicode_encoding(start)
+        texts: Iterator[str]
         if encoding and encoding != "utf-8-sig":
             texts = codecs.iterdecode(chain([start], chunks), encoding, "replace")
         else:

@@ -20,6 +20,7 @@ class Evidence:
     def __init__(self, scans: Sequence[Scan]) -> None:
         self.scans = scans
         self._catalogue = scans[0].catalogue
+        self.matrices = self._catalogue.matrices
         self.tags = {clue.tag for clue in self._catalogue.clues for scan in scans if scan.sightings(clue)} - {""}
 
     def sightings(self) -> Iterator[tuple[Wording, Sighting, str]]:

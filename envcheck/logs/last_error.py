@@ -22,7 +22,7 @@ _LOGGED = re.compile(
 _HINTS = (b"error", b"exception", b"fatal", b"failed", b"fault", b"killed", b"dumped", b"enforcenotmet", b"interrupt")
 _QUICK = re.compile(r"(?:rror|ROR|xception|atal|TAL|NotMet) ?[:\]\r\n]|failed|fault|Killed|dumped|Interrupt")
 _KEPT = 3
-_CONTINUATION = 200
+_CONTINUATION = 5000  # TensorFlow puts a whole stack between an exception and its message
 _MOST_LINES = 500
 
 

@@ -1,5 +1,6 @@
 """The system, the driver, the GPUs and the toolkit, as far as a log shows them."""
 
+import re
 from typing import Any
 
 from msgspec.structs import replace
@@ -10,6 +11,8 @@ from envcheck.logs.scanning import Scan
 from envcheck.model.environment import Environment, Toolkit
 from envcheck.model.facts import UNKNOWN, Fact, known
 from envcheck.model.machine import Answer, Driver, Gpu, GpuProcess, Machine, System
+from envcheck.model.matrices import Matrices
+from envcheck.model.sizes import GIB
 from envcheck.model.versions import shorten
 
 _COMPUTE_MODES = {"default": "default", "e. ": "exclusive", "prohibited": "prohibited"}
@@ -20,6 +23,9 @@ def machine(evidence: Evidence, *, with_usage: bool) -> Machine:
     system = System(
         os=evidence.fact("os"), name=evidence.fact("system"), arch=evidence.fact("arch"), glibc=evidence.fact("glibc")
     )
+    if (flags := evidence.fact("cpu_flags")).value:
+        vector = tuple(flag for flag in flags.value.split() if flag.startswith(("sse", "ssse", "avx", "fma", "f16c")))
+        system = replace(system, cpu_flags=known(vector, flags.source))
     driver = Driver(
         version=evidence.fact("driver"),
         kernel_module=evidence.fact("kernel_module"),
@@ -55,7 +61,17 @@ def _gpus(evidence: Evidence, with_usage: bool) -> tuple[Gpu, ...]:
         for gpu in alike:
             news = {name: fact for name, fact in stated.items() if getattr(gpu, name).unknown}
             gpus[gpu.index] = replace(gpu, **news)
-    return tuple(gpus[index] for index in sorted(gpus))
+    return tuple(_with_nominal_memory(gpus[index], evidence.matrices) for index in sorted(gpus))
+
+
+def _with_nominal_memory(gpu: Gpu, matrices: Matrices) -> Gpu:
+    """The size in its name, or the only one in which it is sold."""
+    name = gpu.name.value
+    if not name or not gpu.memory.unknown:
+        return gpu
+    model = matrices.gpu_model(name)
+    size = re.search(r"(?<!\d)(\d{1,3}) ?GB", f"{name} {model.memory if model else ''}", re.IGNORECASE)
+    return replace(gpu, memory=known(int(size[1]) * GIB, f"the model's name, {gpu.name.source}")) if size else gpu
 
 
 def _tabulated(evidence: Evidence, scan: Scan, with_usage: bool) -> dict[int, Gpu]:
@@ -78,6 +94,7 @@ def _tabulated(evidence: Evidence, scan: Scan, with_usage: bool) -> dict[int, Gp
 def _stated(values: dict[str, str], place: str) -> dict[str, Fact[Any]]:
     memory = size_of(values.get("total", ""))
     stated = {"name": values.get("gpu"), "capability": values.get("capability"), "memory": memory}
+    stated["memory_free"] = size_of(values.get("free_at_start", ""))
     return {name: known(value, place) for name, value in stated.items() if value}
 
 

@@ -17,8 +17,8 @@ _OTHER_ACCELERATORS = ("rocm", "xpu", "npu")
 _PART = re.compile(r"-(?:intel|macos|base|aws|aarch64)$")  # what plain `tensorflow` installs on some platforms
 
 
-def packages(evidence: Evidence, matrices: Matrices) -> Packages:
-    python = evidence.fact("python")
+def packages(evidence: Evidence) -> Packages:
+    python, matrices = evidence.fact("python"), evidence.matrices
     listed = _listed(evidence)
     builds = [build for name in frameworks.NAMES if (build := _build(name, evidence, listed))]
     builds = _of_interest(builds, evidence)
@@ -90,8 +90,8 @@ def _variant(label: str, source: str) -> tuple[Fact[str], Fact[str]]:
     """The accelerator and the CUDA in "2.4.0+cu121" or in conda's "py3.11_cuda12.1_cudnn9_0"."""
     if found := re.search(r"(?:\+cu|cuda)(\d{1,2})\.?(\d)(?!\d)", label):
         return known("cuda", source), known(f"{found[1]}.{found[2]}", source)
-    found = re.search(r"[+_ ](cpu|rocm|xpu)", label)
-    return (known(found[1], source) if found else UNKNOWN), UNKNOWN
+    found = re.search(r"[+_ ](cpu|rocm|xpu)| (?:mkl|eigen)_py", label)
+    return (known(found[1] or "cpu", source) if found else UNKNOWN), UNKNOWN
 
 
 def _kernels(archs: Fact[str]) -> Fact[Kernels]:

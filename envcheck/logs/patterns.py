@@ -3,7 +3,7 @@
     Tried to allocate {asked}      a field; `FIELDS` says what it looks like
     {capacity|capacty}             one of these; a choice may be empty
     cuInit ... NO_DEVICE           up to 200 characters of anything
-    ^Killed$                       a line of its own
+    ^Killed$                       at the start and the end of a line
 
 Case, quotes, the direction of slashes, spaces and line breaks (even inside a word) do not count. Every repetition is
 bounded, so no pattern, not even a user's, makes the time grow faster than the log.
@@ -48,7 +48,7 @@ FIELDS = {
     **_each(_RELEASE, "release torch tensorflow paddle jax jaxlib onnxruntime cupy mxnet theano numpy"),
     **_each(_NUMBER, "number count sm driver_level"),
     **_each(r"\d{1,2}", "index major minor"),
-    **_each(_SIZE, "asked free total allocated reserved cached process usable"),
+    **_each(_SIZE, "asked free free_at_start total allocated reserved cached process usable"),
     **_each(r"\d(?:\.\d{1,20})?", "fraction"),
     **_each(r"\d{1,6}(?:\.\d{1,6})?", "free_gib total_gib"),
     **_each(_WORD, "word package symbol dtype"),
@@ -58,6 +58,7 @@ FIELDS = {
     **_each(r"(?:(?:sm|compute)_\d{2,3}[af]?[\s',]{0,4}){1,30}(?<![\s',])", "archs"),
     **_each(r"-?[a-z0-9][a-z0-9,-]{0,200}", "devices"),
     **_each(_GPU, "gpu"),
+    **_each(r"fpu [a-z0-9_\s]{20,900}?lahf_lm[a-z0-9_\s]{0,1500}", "cpu_flags"),  # lahf_lm follows avx: nothing is cut
     **_each(r"(?<![/-])[c-z]:/{1,2}[^\s/]", "drive"),
     **_each(r"x86_64|aarch64|ppc64le", "arch"),
     **_each(
@@ -78,8 +79,7 @@ class Pattern:
 
     def __init__(self, template: str) -> None:
         self.template = template
-        self._whole_line = template.startswith("^") and template.endswith("$")
-        self._parts = [part for part in _PARTS.split(template[1:-1] if self._whole_line else template) if part.strip()]
+        self._parts = [part for part in _PARTS.split(template.removeprefix("^").removesuffix("$")) if part.strip()]
         self.fields = [part[1:-1] for part in self._parts if part.startswith("{") and "|" not in part]
         for field in self.fields:
             if field not in FIELDS or self.fields.count(field) > 1:
@@ -124,8 +124,8 @@ class Pattern:
     def _expression(self) -> re.Pattern[str]:
         start = r"(?<![a-z0-9_.])" if self._parts[0][1:-1] in FIELDS else ""
         end = r"(?!\d)" if self.template.rstrip("}")[-1].isdigit() else ""
-        if self._whole_line:
-            start, end = r"(?<![^\r\n])", r"(?![^\r\n])"
+        start = r"(?<![^\r\n])" if self.template.startswith("^") else start
+        end = r"(?![^\r\n])" if self.template.endswith("$") else end
         return re.compile(start + _SPACE.join(map(_translate, self._parts)) + end, re.DOTALL)
 
 

@@ -18,7 +18,7 @@ def facts(scans: Sequence[Scan]) -> Snapshot:
     return Snapshot(
         machine=machine.machine(evidence, with_usage=not any(map(causes.ended_otherwise, scans))),
         environment=machine.environment(evidence),
-        packages=packages.packages(evidence, scans[0].catalogue.matrices),
+        packages=packages.packages(evidence),
     )
 
 

@@ -17,6 +17,11 @@ BEFORE, AFTER = 4000, 3000
 MOST_SIGHTINGS = 16  # of one row
 MOST_TRIES = 200  # of one pattern in one passage
 
+# IPython and rich print the numbered source around a frame, with the messages of branches that were not taken.
+_SOURCE = re.compile(
+    r"(?<![>❱] )(?<!\S)\d{1,5} (?:raise \w+\(|warnings\.warn\(|print\(|assert |if |# |f?')(?:(?!error:)[^\r\n>])*\Z"
+)
+
 
 class Sighting(Struct, frozen=True):
     line: int
@@ -83,6 +88,8 @@ def _in_context(row: Wording, passage: Passage, found: re.Match[str]) -> bool:
     def any_in(templates: tuple[str, ...], start: int, end: int) -> bool:
         return any(pattern(template).search(passage.folded[max(0, start) : end]) for template in templates)
 
+    if _SOURCE.search(passage.folded[max(0, found.start() - 160) : found.start()]):
+        return False
     start, end = found.start() - NEAR, found.end() + NEAR
     if (row.near and not any_in(row.near, start, end)) or any_in(row.not_near, start, end):
         return False
