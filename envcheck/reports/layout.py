@@ -19,6 +19,7 @@ class Row(Struct, frozen=True):
 def table(rows: Sequence[Row], style: Style) -> Block:
     margin = max((cells(plain(row.label)) for row in rows), default=0) + 2
     column = max((cells(plain(row.text)) for row in rows if row.used is not None), default=0) + 2
+    beside = margin + column + 12 + max((len(row.memory) for row in rows), default=0) <= style.width
     lines = []
     for row in rows:
         label = pad(plain(row.label), margin)
@@ -26,7 +27,7 @@ def table(rows: Sequence[Row], style: Style) -> Block:
             lines += style.hang(label, row.text, "bold")
             continue
         gauge = f"{style.bar(row.used)}  {row.memory}"
-        if margin + column + 12 + len(row.memory) <= style.width:
+        if beside:
             lines.append(style.paint(label, "bold") + pad(plain(row.text), column) + gauge)
         else:
             lines += [*style.hang(label, row.text, "bold"), " " * margin + gauge]

@@ -82,6 +82,7 @@ def test_what_is_hidden(text, expected):
         "scores = q@k.transpose(-2, -1); brew install python@3.11",
         "git+ssh://git@example.org/a.git@main and https://example.org:8080/a@b",
         "GPU-0 is a multi-GPU-based device, /job:localhost/replica:0",
+        "onnxruntime_gpu-1.32.0.dist-info and tf_nightly_gpu-20190101",
         "max_tokens=512, tokenizer=fast, unexpected token: ')'",
         "/home/linuxbrew/.linuxbrew/bin and C:\\Users\\Public\\cuda",
         "failed to alloc 245638656 bytes on host: CUDA_ERROR_OUT_OF_MEMORY",

@@ -7,7 +7,7 @@ from envcheck.model.report import Report
 from envcheck.model.snapshot import Snapshot
 
 _WHOLE = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
-_TOKEN = rf"(?i)(?<![0-9a-z])(?:(?:GPU|MIG)-[0-9a-f][0-9a-f-]*(?![0-9a-z-])|{_WHOLE})"
+_TOKEN = rf"(?<![0-9A-Za-z])(?:(?:GPU|MIG)-[0-9A-Fa-f][0-9A-Fa-f-]*(?![0-9A-Za-z-])|(?i:{_WHOLE}))"
 _SHORTEST_IN_PROSE = len("GPU-8932f937")  # "GPU-0" in a log is an index
 _SELECTOR = "CUDA_VISIBLE_DEVICES"
 
@@ -31,9 +31,9 @@ class Uuids:
     def hide(self, text: str) -> str:
         if text in self._stand_ins:
             return self._stand_ins[text]
-        if "-" not in text or not (text.count("-") >= 4 or "gpu-" in (lower := text.lower()) or "mig-" in lower):
-            return text
-        return re.sub(_TOKEN, self._replace, text)
+        if "GPU-" in text or "MIG-" in text or text.count("-") >= 4:
+            return re.sub(_TOKEN, self._replace, text)
+        return text
 
     def _replace(self, found: re.Match[str]) -> str:
         token = found[0]
