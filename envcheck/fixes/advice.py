@@ -123,6 +123,11 @@ def _rebuild(finding: Finding, case: Case) -> Advice:
     start = installers.pip(case.packages.interpreter.value, "install")
     if finding.code == "package-version-mismatch":
         yield unchecked(f"let the installer find a {name} for {pin}", case, Run((*start, "--upgrade", name, pin)))
+    if name in {
+        name_in(one) for row in case.matrices.releases(framework.name if framework else "") for one in row.companions
+    }:
+        yield Fix(f"reinstall {name} from the index that {pin} came from")
+        return
     options = ("--force-reinstall", "--no-deps", "--no-cache-dir", "--no-build-isolation", f"--no-binary={name}")
     summary = f"use the wheel of {name} that its makers publish for {pin}, or compile it here, which needs nvcc"
     yield unchecked(summary, case, Run((*start, *options, name)))

@@ -73,7 +73,10 @@ def _without_the_folder(case: Case, marker: str, summary: str) -> Advice:
     listed_there = search_path.entries(case.snapshot, "LD_LIBRARY_PATH")
     loaded = [answer.path for answer in (case.driver.cuda, case.driver.nvml) if answer.outcome == "error"]
     gone = [entry for entry in listed_there if marker in entry.split("/")]
-    if not gone and marker == "stubs":
+    beside_a_real_one = case.driver.nvml.outcome == "ok" and search_path.folder_of(case.driver.nvml.path) in map(
+        search_path.folder_of, loaded
+    )
+    if not gone and marker == "stubs" and not beside_a_real_one:
         gone = [entry for entry in listed_there if entry.rstrip("/") in map(search_path.folder_of, loaded)]
     if gone:
         step = SetFolders("LD_LIBRARY_PATH", tuple(entry for entry in listed_there if entry not in gone))

@@ -81,5 +81,7 @@ class Trial:
 
 def subject_of(finding: Finding, case: Case) -> Build | None:
     """The framework or extension that the finding is about."""
-    named = (build for build in case.compiled if build.distribution == finding.subject)
+    named = (
+        build for build in (*case.packages.builds, *case.packages.extensions) if build.distribution == finding.subject
+    )
     return next(named, None) or case.packages.build(frameworks.name_of(finding.subject) or "")

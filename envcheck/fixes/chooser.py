@@ -55,7 +55,7 @@ class Choice(Struct, frozen=True):
 
 
 def for_this_system(framework: str, case: Case) -> list[Release]:
-    """Newest first. Within a series the default index comes first, then the newest CUDA."""
+    """Newest first. Within a series the default index comes first, then the newest CUDA that the driver offers."""
     interpreter = case.packages.interpreter.value
     on_musl = case.system.os.value == "linux" and case.system.glibc.absent
     if on_musl or (interpreter and interpreter.bits != 64):
@@ -63,11 +63,13 @@ def for_this_system(framework: str, case: Case) -> list[Release]:
     # Where the system is not known, the rows for the usual one stand for all.
     os, arch = case.system.os.value or "linux", case.system.arch.value or "x86_64"
     rows = [row for row in case.matrices.releases(framework) if f"{os}-{arch}" in row.platforms and not row.withdrawn]
-    return sorted(
-        rows,
-        key=lambda row: (row.confirmed, numbers(row.latest)[:3], row.index is None, numbers(row.cuda or "")),
-        reverse=True,
-    )
+    level = case.driver.cuda_level.value or ""
+
+    def rank(row: Release) -> tuple[object, ...]:
+        cuda = row.cuda or ""
+        return row.confirmed, numbers(row.latest)[:3], row.index is None, not older(level, cuda), numbers(cuda)
+
+    return sorted(rows, key=rank, reverse=True)
 
 
 def suits_python(release: Release, case: Case) -> bool:
@@ -127,10 +129,29 @@ def beyond_its_cuda(choice: Choice, case: Case) -> bool:
     return any(family and all(older(cuda, row.first_cuda) for row in family) for family in families)
 
 
+def upsets_others(choice: Choice, case: Case) -> bool:
+    """Whether its cuDNN would replace, or overwrite, the wheel that another installed framework relies on."""
+    release = choice.release
+    row = case.matrices.library_name("cudnn", release.cuda) if release.cuda else None
+    if not row or not (release.cudnn_requirement or (release.pinned_cudnn and case.system.os.value == "linux")):
+        return False
+    for other in case.builds:
+        wanted = wanted_by(other, case, extras=True) if other.name != choice.build.name else {}
+        for name in (name for name in wanted if name.startswith("nvidia-cudnn-") and name in case.distributions):
+            version = release.pinned_cudnn or case.distributions[name].version
+            if name != row.distribution or not allows(wanted[name], version):
+                return True
+            if not allows(specifier_in(release.cudnn_requirement or ""), version) and wanted[name].startswith("=="):
+                return True
+    return False
+
+
 def installed(choice: Choice, case: Case, keep: str = "") -> Snapshot:
     """The snapshot once the choice has replaced its framework, and the companions that are installed but `keep`."""
     old = case.packages.build(choice.build.name)
     new = replace(choice.build, libraries=_libraries(choice, old) if old else choice.build.libraries)
+    if old and choice.system_needs and new.cudnn.value == shorten(old.cudnn.value or "", 1):
+        new = replace(new, cudnn=old.cudnn)  # a row that gives only the major is no promise that any minor will do
     after = with_build(with_distributions(case.snapshot, {new.distribution: new.version}, _replaced(choice, case)), new)
     for extension in after.packages.extensions:
         if extension.framework == new.name and not (old and shorten(old.version, 3) == shorten(new.version, 3)):
@@ -202,7 +223,9 @@ def _replaced(choice: Choice, case: Case) -> list[str]:
     old, line = case.packages.build(name), shorten(choice.build.cuda.value or "", 1)
     if old and line and case.packages.origin == "installed":
         others = {one for build in case.builds if build is not old for one in wanted_by(build, case, extras=True)}
-        for wanted in wanted_by(old, case, extras=True).keys() - others:
+        # cuDNN's wheels share one folder, so one that nothing asks for any more would be overwritten too.
+        orphans = {name for name in case.distributions if name.startswith("nvidia-cudnn-") and not choice.system_needs}
+        for wanted in (wanted_by(old, case, extras=True).keys() | orphans) - others:
             its_line = re.fullmatch(r"nvidia-.*-cu([0-9]+)|jax-cuda([0-9]+)-.*", wanted)
             if its_line and line not in its_line.groups() and wanted in case.distributions:
                 gone.append(wanted)
@@ -219,7 +242,7 @@ def _libraries(choice: Choice, old: Build) -> Fact[tuple[Library, ...]]:
         shadows = winner and winner.route in ("LD_PRELOAD", "LD_LIBRARY_PATH") and len(core.copies if core else ()) > 1
         if shadows and numbers(loaded_version(old) or "")[:1] == numbers(brought)[:1]:
             return replace(old.libraries, value=tuple(cudnn_libraries(old)))
-        return new.libraries
+        return known((), "a fix") if choice.release.extras and new.libraries.unknown else new.libraries
     if old.libraries.value is None or not same_line(old.cuda.value or "", new.cuda.value):
         return UNKNOWN
     return replace(old.libraries, value=tuple(library for library in old.libraries.value if library.component))

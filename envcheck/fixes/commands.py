@@ -26,7 +26,7 @@ def lines(steps: Iterable[Step], snapshot: Snapshot) -> tuple[str, ...]:
     """Nothing at all if any part cannot be written safely, since half a fix may do harm."""
     shell = shell_of(snapshot)
     try:
-        return tuple(line for step in steps for line in _lines(step, snapshot, shell))
+        return tuple(dict.fromkeys(line for step in steps for line in _lines(step, snapshot, shell)))
     except Unquotable:
         return ()
 

@@ -39,7 +39,18 @@ def commands(step: Install | Uninstall, snapshot: Snapshot) -> list[Words]:
         rest = tuple(name for name in wanted if name not in by_conda)
         left = Install(rest, afresh=step.afresh) if isinstance(step, Install) else Uninstall(rest)
         return [_conda(step, by_conda, snapshot), *([_pip(left, interpreter)] if rest else [])]
-    return [_pip(step, interpreter)]
+    lacks_pip = not interpreter.has_pip and pip(interpreter, "install")[0] != "uv"
+    return [*([(python_of(interpreter), "-m", "ensurepip")] if lacks_pip else []), _pip(step, interpreter)]
+
+
+def caveat(steps: Iterable[object], packages: Packages) -> str:
+    """Why the installer may refuse."""
+    interpreter = packages.interpreter.value
+    if packages.origin != "installed" or not interpreter or not any(isinstance(step, Install) for step in steps):
+        return ""
+    if interpreter.externally_managed:
+        return "the system manages this Python, so use a virtual environment, or add --break-system-packages"
+    return "this is the system's Python, so it may need root" if interpreter.kind == "system" else ""
 
 
 def python_of(interpreter: Interpreter | None) -> str:
@@ -113,6 +124,7 @@ def _conda_name(distribution: Distribution | None) -> str:
 def _conda(step: Install | Uninstall, wanted: list[str], snapshot: Snapshot) -> Words:
     packages = snapshot.packages
     specs = [re.sub(r"^[\w.-]+(\[.*\])?", _conda_name(packages.distribution(name_in(one))), one) for one in wanted]
+    specs = [re.sub(r"(\.post[0-9]+|\+.*)$", "", spec) for spec in specs]  # a wheel's labels mean nothing to conda
     if isinstance(step, Uninstall):
         return *conda("remove", snapshot), "--force", *specs
     return *conda("install", snapshot), *(("--force-reinstall",) if step.afresh else ()), *specs

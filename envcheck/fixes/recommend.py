@@ -74,12 +74,13 @@ def recommend(
     # A build that pins its libraries goes in first, so that the others find theirs already there.
     in_order = sorted((one.choice for one in chosen), key=lambda choice: not choice.release.pinned_cudnn)
     steps = [step for choice in in_order for step in chooser.steps(choice, case, None)]
+    notes = (note for one in chosen for note in _notes(one, names, case))
     return replace(
         nothing,
         builds=tuple(_described(one.choice) for one in chosen),
         commands=commands.lines(steps, snapshot),
         passed_over=tuple(group for name in names for group in _passed_over(name, chosen, selection)),
-        notes=tuple(dict.fromkeys(note for one in chosen for note in _notes(one, names, case))),
+        notes=tuple(dict.fromkeys(filter(None, (*notes, installers.caveat(steps, case.packages))))),
     )
 
 

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from envcheck.fixes import commands
+from envcheck.fixes import commands, installers
 from envcheck.fixes.advice import advice
 from envcheck.fixes.change import Cost, Fault, Proposer, Trial, fault_of
 from envcheck.fixes.proposals import LAST_RESORTS, PROPOSERS
@@ -13,6 +13,8 @@ from envcheck.model.snapshot import Snapshot
 from envcheck.rules.case import Case
 
 MOST_FIXES = 3
+# A checked change steps around these, and the advice says how to deal with the cause.
+_ONLY_AVOIDED = ("gpu-fault", "gpu-busy", "gpu-memory-held", "toolkit-version-mismatch", "host-compiler-unsupported")
 
 
 class Cure(Struct, frozen=True):
@@ -45,7 +47,9 @@ class Search:
             return finding.fixes
         checked = [cure.fix for cure in self._cures_of(fault_of(finding))][:MOST_FIXES]
         fixes = (*checked, *finding.fixes)
-        return tuple(dict.fromkeys(fixes or advice(finding, self.trial.case)))
+        if not fixes or (finding.code in _ONLY_AVOIDED and not finding.fixes):
+            fixes += advice(finding, self.trial.case)
+        return tuple(dict.fromkeys(fixes))
 
     def _cures_of(self, fault: Fault) -> list[Cure]:
         found = (cure for cure in self.cures if fault in cure.faults)
@@ -57,7 +61,8 @@ class Search:
             return
         for change in proposer(finding, case):
             if fault in (cured := self.trial.cured(change.after)):
-                fix = Fix(change.summary, commands.lines(change.steps, case.snapshot), checked=True)
+                summary = "; ".join(filter(None, (change.summary, installers.caveat(change.steps, case.packages))))
+                fix = Fix(summary, commands.lines(change.steps, case.snapshot), checked=True)
                 if not (fix.commands and any(fix.commands == cure.fix.commands for cure in self.cures)):
                     self.cures.append(Cure(fix, change.cost, cured, proposer))
                 return

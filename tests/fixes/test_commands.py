@@ -72,7 +72,8 @@ def test_an_unset_search_path_gains_no_empty_entry(program, tmp_path):
 
 def test_a_link_can_be_made_twice(tmp_path):
     link = Link(f"{tmp_path}/the links", (("libcudnn.so", "/a b/libcudnn.so.8"),))
-    paste("bash", [link, link], tmp_path)
+    paste("bash", [link], tmp_path)
+    paste("bash", [link], tmp_path)
     assert os.readlink(tmp_path / "the links" / "libcudnn.so") == "/a b/libcudnn.so.8"
 
 

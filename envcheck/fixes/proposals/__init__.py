@@ -21,7 +21,7 @@ PROPOSERS: dict[str, tuple[Proposer, ...]] = {
     "gpu-memory-preallocation": (variables.take_less_memory, devices.other_gpus),
     **dict.fromkeys(_LIBRARY_CODES, (paths.reorder, wheels.mend)),
     "package-conflict": (packages.keep_one,),
-    "package-missing": (packages.meet_requirement,),
+    "package-missing": (packages.meet_requirement, wheels.mend),
     "numpy-abi-mismatch": (packages.numpy_1, builds.another),
     **dict.fromkeys(_EXTENSION_CODES, (packages.matching_companion, packages.meet_requirement)),
     "known-bad-version": (packages.avoid_known_bad,),

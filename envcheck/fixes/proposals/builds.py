@@ -8,8 +8,10 @@ from envcheck.fixes import chooser
 from envcheck.fixes.change import Change, Cost, subject_of
 from envcheck.fixes.chooser import Choice
 from envcheck.fixes.installers import pinning
+from envcheck.fixes.proposals.paths import troubled
 from envcheck.frameworks.releases import covers
 from envcheck.model.findings import Finding
+from envcheck.model.matrices.rows import Release
 from envcheck.model.packages import Build
 from envcheck.model.versions import same, shorten
 from envcheck.rules.case import Case
@@ -19,7 +21,9 @@ from envcheck.rules.wording import listed
 
 def another(finding: Finding, case: Case) -> Iterator[Change]:
     subject = subject_of(finding, case)
-    if subject in case.builds or (subject is None and frameworks.name_of(finding.subject)):
+    if subject in case.packages.builds and finding.code == "package-missing":
+        return  # the matrices do not say what else another release would lack
+    if subject in case.packages.builds or (subject is None and frameworks.name_of(finding.subject)):
         name = frameworks.name_of(finding.subject) or (subject.name if subject else "")
         yield from (_change(choice, case) for choice in _choices(name, "", case))
     elif user := case.distributions.get(finding.subject):
@@ -33,18 +37,34 @@ def another(finding: Finding, case: Case) -> Iterator[Change]:
 
 
 def _choices(framework: str, specifier: str, case: Case) -> Iterator[Choice]:
-    """Another variant of the same series is the smallest change, and after it the newest build."""
     old = case.packages.build(framework)
-    gpu = chooser.wants_gpu(case) or bool(old and old.accelerator.value == "cuda")
-    rows = [row for row in chooser.for_this_system(framework, case) if row.accelerator == "cuda" or not gpu]
-    rows.sort(key=lambda row: (not (old and same(row.series, old.version)), not gpu and row.accelerator == "cuda"))
     exact = re.fullmatch(r"==([0-9.]+)(\+.*)?", specifier)
-    for row in rows:
+    for row in _nearest_first(framework, old, case):
         version = exact[1] if exact and covers(row, exact[1]) else None
         if (not specifier or allows(specifier, version or row.latest)) and chooser.suits_python(row, case):
             choice = chooser.choice_of(framework, row, case, version)
-            if not chooser.beyond_its_cuda(choice, case) and not (old and _changes_nothing(choice, old, case)):
+            unfit = chooser.beyond_its_cuda(choice, case) or chooser.upsets_others(choice, case)
+            if not unfit and not (old and _changes_nothing(choice, old, case)):
                 yield choice
+
+
+def _nearest_first(framework: str, old: Build | None, case: Case) -> list[Release]:
+    """The same series is the smallest change, above all for a CUDA that is already there. Then the newest."""
+    gpu = chooser.wants_gpu(case) or bool(old and old.accelerator.value == "cuda")
+    toolkit = case.environment.toolkit.value if case.needs.builds_extensions else None
+    lines = {name.rpartition("-cu")[2] for name in case.distributions if name.startswith("nvidia-cudnn-cu")}
+
+    def distance(row: Release) -> tuple[bool, ...]:
+        other_series = not (old and same(row.series, old.version))
+        return (
+            other_series,
+            not gpu and row.accelerator == "cuda",
+            bool(toolkit and not same(row.cuda or "", toolkit.version or "")),
+            other_series or shorten(row.cuda or "", 1) not in lines,
+        )
+
+    rows = chooser.for_this_system(framework, case)
+    return sorted((row for row in rows if row.accelerator == "cuda" or not gpu), key=distance)
 
 
 def _changes_nothing(choice: Choice, old: Build, case: Case) -> bool:
@@ -53,15 +73,16 @@ def _changes_nothing(choice: Choice, old: Build, case: Case) -> bool:
     same_build = (
         (old.distribution, shorten(old.version, 3)) == (new.distribution, shorten(new.version, 3))
         and old.accelerator.value == new.accelerator.value
-        and shorten(old.cuda.value or "", len((new.cuda.value or "").split("."))) == (new.cuda.value or "")
+        and same(old.cuda.value or "", new.cuda.value or "")
     )
     installed = case.distributions.get(old.distribution)
     if not same_build or (installed and installed.installer == "conda"):
         return False
-    cudnn = case.distributions.get(name_in(release.cudnn_requirement or ""))
-    if cudnn is None:
-        return not (release.extras and (release.cudnn_requirement or case.packages.origin == "pins"))
-    return not choice.cudnn_limit or allows(specifier_in(choice.cudnn_limit), cudnn.version)
+    cudnn = case.distributions.get(name_in(choice.cudnn_limit))
+    if choice.cudnn_limit and not (cudnn and allows(specifier_in(choice.cudnn_limit), cudnn.version)):
+        return False
+    rows = (case.matrices.library_name(library.component, release.cuda or "0") for library in troubled(old))
+    return not (release.extras and any(row and row.distribution not in case.distributions for row in rows))
 
 
 def _change(choice: Choice, case: Case, keep: str = "") -> Change:

@@ -76,14 +76,14 @@ def _drops(build: Build, case: Case) -> Iterator[Change]:
         unfit = [
             copy for library in suspects for copy in library.copies if copy in copies and not _fit(copy, library, build)
         ]
-        # Behind the winner there may be another wrong copy.
-        groups = [*([copy] for copy in winners[:MOST_FOLDERS]), winners, [*winners, *unfit], copies]
+        # All at once comes first, so that the next import does not stop at the second. Wrong copies hide others.
+        groups = [[*winners, *unfit], winners, *([copy] for copy in winners[:MOST_FOLDERS]), copies]
         tried = dict.fromkeys(frozenset(entry_of(copy, snapshot) for copy in group) - drivers for group in groups)
         for gone in filter(None, tried):
-            yield _drop(snapshot, variable, [entry for entry in entries(snapshot, variable) if entry in gone])
+            yield drop(snapshot, variable, [entry for entry in entries(snapshot, variable) if entry in gone])
 
 
-def _drop(snapshot: Snapshot, variable: str, gone: list[str]) -> Change:
+def drop(snapshot: Snapshot, variable: str, gone: list[str]) -> Change:
     after = search_path.dropped(snapshot, variable, gone)
     step = SetFolders(variable, tuple(entries(after, variable)))
     what = listed(entry or "the empty entry, which means the working folder," for entry in gone)
@@ -94,7 +94,7 @@ def _prepends(build: Build, case: Case) -> Iterator[Change]:
     suspects = _suspects(build)
     others = [copy for library in suspects for copy in library.copies if copy != library.winner]
     singly = list(dict.fromkeys(folder_of(copy.path) for copy in others if _may_offer(copy, suspects, build)))
-    choices = [*((folder,) for folder in singly[:MOST_FOLDERS]), _folders(build, suspects)]
+    choices = [_folders(build, suspects), *((folder,) for folder in singly[:MOST_FOLDERS])]
     variable = variable_of(case.snapshot)
     for folders in filter(None, dict.fromkeys(choices)):
         after = search_path.prepended(case.snapshot, folders)

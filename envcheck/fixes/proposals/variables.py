@@ -31,7 +31,7 @@ def use_the_gpu(finding: Finding, case: Case) -> Iterator[Change]:
     build = subject_of(finding, case)
     if build and build.gpu_variables:
         freed = replace(build, accelerator=known("cuda", "its settings"), gpu_variables={})
-        builds = tuple(freed if other is build else other for other in case.builds)
+        builds = tuple(freed if other is build else other for other in case.packages.builds)
         after = replace(case.snapshot, packages=replace(case.packages, builds=builds))
         yield _setting(build.gpu_variables, f"so that {frameworks.title(build.name)} uses the GPU", after)
 

@@ -38,8 +38,16 @@ def mend(finding: Finding, case: Case) -> Iterator[Change]:
             owners.setdefault(owner, []).append(library)
     if build.damage and "hidden by" not in build.damage:
         owners.setdefault(build.distribution, [])
-    if owners and (change := rewrite(owners, build, case)):
-        yield change
+    editable = any(case.distributions[name].editable for name in owners if name in case.distributions)
+    if not owners or editable or not (change := rewrite(owners, build, case)):
+        return
+    yield change
+    # What stood in for the lost files may still come before them.
+    lost = (one for name in owners for one in owners[name] if all(copy.distribution != name for copy in one.copies))
+    winners = (library.winner for library in lost)
+    if foreign := list(dict.fromkeys(copy.folder for copy in winners if copy and copy.route == "LD_LIBRARY_PATH")):
+        then = paths.drop(change.after, "LD_LIBRARY_PATH", foreign)
+        yield Change(f"{change.summary}, and {then.summary}", change.steps + then.steps, change.cost, then.after)
 
 
 def rewrite(owners: dict[str, list[Library]], build: Build, case: Case) -> Change | None:
@@ -78,16 +86,14 @@ def _owner(library: Library, build: Build, required: dict[str, str], case: Case)
     row, winner = _row(library, build, case), library.winner
     if winner and winner.damage:
         return winner.distribution
+    if library.distribution:
+        return library.distribution
     wheel = row.distribution if row else None
     if wheel is None and library.component:  # the wheel of a component that the matrices lack is named after it
         wheel = next((name for name in required if f"-{library.component.lower()}-" in f"{name}-"), None)
     if wheel and (wheel in required or (wheel in case.distributions and wheel in wanted_by(build, case, extras=True))):
         return wheel
-    if winner:
-        return winner.distribution
-    siblings = (one.winner for one in build.libraries.value or () if one.component == library.component)
-    carried = any(copy and copy.distribution == build.distribution for copy in siblings)
-    return build.distribution if carried or not library.component else ""
+    return winner.distribution if winner and library.component else ""
 
 
 def _specifier(name: str, libraries: Sequence[Library], build: Build, case: Case) -> str:
@@ -148,7 +154,9 @@ def whole(
             for copy in library.copies
         ]
         if library.name in wanted and not any(copy.distribution == name for copy in copies):
-            earlier = ("LD_PRELOAD",) if route in _AHEAD_OF_THE_VARIABLE else ("LD_PRELOAD", "LD_LIBRARY_PATH")
+            # cuDNN opens its other files itself, and lets the variable win.
+            ahead = route in _AHEAD_OF_THE_VARIABLE and library.role == "main"
+            earlier = ("LD_PRELOAD",) if ahead else ("LD_PRELOAD", "LD_LIBRARY_PATH")
             copies.insert(sum(copy.route in earlier for copy in copies), Copy(library.name, route, "", fact, name))
         return replace(library, copies=tuple(copies))
 
