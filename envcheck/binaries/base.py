@@ -2,7 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
 from msgspec import Struct
 
@@ -50,8 +50,8 @@ class Binary(ABC):
         """Whether the loader would bind a reference to this symbol, of this version if one is given."""
 
     @abstractmethod
-    def imports(self, prefixes: tuple[str, ...] = ("",)) -> Iterator[Import]:
-        """Its undefined symbols; with `prefixes`, only those that start with one of them."""
+    def imports(self, prefixes: tuple[str, ...] = ("",), libraries: Container[str] | None = None) -> Iterator[Import]:
+        """Its undefined symbols; if given, only those with one of these prefixes, from one of these libraries."""
 
     @abstractmethod
     def section(self, name: str) -> Section | None: ...

@@ -1,6 +1,6 @@
 """An ELF reader that, like the loader, goes by program headers and hash tables, and so touches a few pages only."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from functools import cached_property, lru_cache
 from itertools import chain, islice, repeat
 
@@ -15,6 +15,8 @@ _MAX_ENTRIES = 2048  # segments, dynamic entries, versions, links of one hash ch
 _MAX_SYMBOLS = 1 << 20
 _MAX_NAME = 4096  # of a library, a section or a version
 _MAX_CODE = 4096
+
+_UNVERSIONED = ("", "", False)
 
 _gnu_hash = lru_cache(maxsize=64)(elf.gnu_hash)  # one name is looked up in many files in a row
 
@@ -143,17 +145,26 @@ class Elf(Binary):
 
     # Symbols
 
-    def imports(self, prefixes: tuple[str, ...] = ("",)) -> Iterator[Import]:
+    def imports(self, prefixes: tuple[str, ...] = ("",), libraries: Container[str] | None = None) -> Iterator[Import]:
         if self._symbols < 0 or self._strings < 0:
             return
         count = min(self._import_bound(), _MAX_SYMBOLS)
         versions = chain(self.data.table(self._layout.half, self._symbol_versions, count), repeat((0,)))
-        needs, string, strings = self._needs, self.data.string, self._strings
+        origins = {0: _UNVERSIONED, 1: _UNVERSIONED} | self._needs
+        origins = {index: origin for index, origin in origins.items() if libraries is None or origin[0] in libraries}
+        starts = tuple(prefix.encode() for prefix in prefixes)
+        raw, strings, width = self.data.raw, self._strings, max(map(len, starts), default=0)
         symbols = self.data.table(self._layout.symbol, self._symbols, count)
+        # There are thousands, and few are wanted: nothing is decoded until a symbol has passed both filters.
         for (name_at, info, section), (index,) in zip(symbols, versions, strict=False):
-            if not section and name_at and (name := string(strings + name_at)) and name.startswith(prefixes):
-                library, version, _ = needs.get(index & ~elf.VERSYM_HIDDEN) or ("", "", False)
-                yield Import(name, library, version, info >> 4 == elf.STB_WEAK)
+            if (
+                index in origins
+                and not section
+                and raw[strings + name_at : strings + name_at + width].startswith(starts)
+            ):
+                library, version, _ = origins[index]
+                if name := self.data.string(strings + name_at):
+                    yield Import(name, library, version, info >> 4 == elf.STB_WEAK)
         self.data.release()
 
     def _import_bound(self) -> int:

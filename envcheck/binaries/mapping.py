@@ -6,6 +6,7 @@ import re
 import stat
 import struct
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any
 
 from envcheck.model.errors import EnvcheckError
@@ -57,12 +58,10 @@ class Mapping:
 
     def table(self, layout: struct.Struct, offset: int, count: int) -> Iterator[tuple[Any, ...]]:
         """As many of `count` records as the file holds."""
-        if offset < 0:
-            return
-        end = offset + min(count, (self.size - offset) // layout.size) * layout.size
+        end = offset + min(count, (self.size - offset) // layout.size) * layout.size if offset >= 0 else offset
         step = layout.size * 256
-        for start in range(offset, end, step):
-            yield from layout.iter_unpack(self.raw[start : min(start + step, end)])
+        chunks = (self.raw[start : min(start + step, end)] for start in range(offset, end, step))
+        return chain.from_iterable(map(layout.iter_unpack, chunks))
 
     def string(self, offset: int, limit: int = MAX_STRING) -> str:
         if not 0 <= offset < self.size:

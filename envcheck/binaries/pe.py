@@ -5,7 +5,7 @@ DLLs exceed both, which would make symbols look missing.
 """
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from functools import cached_property
 from itertools import islice, takewhile
 
@@ -68,14 +68,14 @@ class Pe(Binary):
         wanted = ".rdata" if name == ".rodata" else name[:8]
         return next((Section(offset, size) for found, _, offset, size in self._sections if found == wanted), None)
 
-    def imports(self, prefixes: tuple[str, ...] = ("",)) -> Iterator[Import]:
-        for found in islice(self._walk_imports(), _MAX_SYMBOLS):
+    def imports(self, prefixes: tuple[str, ...] = ("",), libraries: Container[str] | None = None) -> Iterator[Import]:
+        for found in islice(self._walk_imports(libraries), _MAX_SYMBOLS):
             if found.name and found.name.startswith(prefixes):
                 yield found
 
-    def _walk_imports(self) -> Iterator[Import]:
+    def _walk_imports(self, libraries: Container[str] | None) -> Iterator[Import]:
         record = _QUAD if self.bits == 64 else _WORD
-        for library, table in self._libraries:
+        for library, table in (entry for entry in self._libraries if libraries is None or entry[0] in libraries):
             for (entry,) in self.data.table(record, self._offset(table), _MAX_SYMBOLS):
                 if not entry:
                     break

@@ -72,6 +72,12 @@ def test_preloads_win_their_name(tmp_path, play, wheel, framework):
     assert library.winner.folder == old
 
 
+def test_a_preloaded_copy_that_lost_its_name_serves_no_symbols(tmp_path, play, wheel, framework):
+    steps = Preload(nccl(wheel, functions=["ncclCommResume"])), Load(framework(imports=["ncclCommResume"]))
+    (library,) = play(*steps, LD_PRELOAD=nccl(tmp_path / "old")).libraries
+    assert [copy.missing_symbols for copy in library.copies] == [("ncclCommResume",), ()]
+
+
 def test_a_preload_that_fails_leaves_no_trace(tmp_path, play, wheel, framework):
     nccl(tmp_path / "other", 770_005)
     steps = Preload(nccl(wheel, needed=["libgone.so.1"])), Preload(str(wheel / "absent.so")), Load(framework())

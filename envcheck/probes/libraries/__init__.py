@@ -6,7 +6,6 @@ from functools import cached_property
 from envcheck.frameworks.plan import LoadPlan
 from envcheck.model.libraries import Library, UnmetVersion
 from envcheck.model.machine import System
-from envcheck.model.matrices import Matrices
 from envcheck.model.packages import Distribution, Interpreter
 from envcheck.probes.libraries import symbols
 from envcheck.probes.libraries.disk import Disk
@@ -47,8 +46,7 @@ class Loader:
         system: System,
         environ: Mapping[str, str],
         distributions: Sequence[Distribution],
-        matrices: Matrices | None = None,
-        deadline: float = float("inf"),
+        deadline: float,
     ) -> None:
         self._search = _search(interpreter, system, environ)
         self._modelled = system.os.value != "macos"

@@ -1,6 +1,7 @@
 """Which of NVIDIA's libraries a file or a symbol belongs to, from its name."""
 
 import re
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import Literal
 
@@ -30,7 +31,6 @@ _NVIDIA = {
     "nvshmem": ("nvshmem",),
     "nvToolsExt": ("nvtx",),
 }
-SYMBOL_PREFIXES = tuple(prefix for prefixes in _NVIDIA.values() for prefix in prefixes)
 
 _BY_STEM = {name.lower(): name for name in _NVIDIA} | {"nvshmem_host": "nvshmem", "cuda": "driver", "nvcuda": "driver"}
 _MSVC = ("vcruntime", "msvcp", "msvcr", "vcomp", "concrt")
@@ -60,6 +60,10 @@ def component(name: str) -> str:
 def role(name: str) -> Role:
     found = stem(name)
     return "core" if found in _CUDNN_CORES else "part" if found.startswith("cudnn_") else "main"
+
+
+def symbol_prefixes(components: Iterable[str]) -> tuple[str, ...]:
+    return tuple(prefix for name in components for prefix in _NVIDIA.get(name, ()))
 
 
 def owner_of_symbol(symbol: str) -> str:

@@ -1,19 +1,19 @@
 """Folders and binaries, each read once for a snapshot."""
 
 import os
-import stat
 
 from envcheck.binaries import Binary, BinaryError, open_binary
 
 _MAX_OPEN = 128  # each mapping holds a file descriptor, and a process is often allowed only 1,024
-_MAX_TEXT = 8 << 20
+_MAX_WALK = 512  # of a path that is resolved by recursion
 
 
 class Disk:
     def __init__(self, ignore_case: bool = False) -> None:
         self._ignore_case = ignore_case
         self._listings: dict[str, dict[str, str] | None] = {}
-        self._real_folders: dict[str, str] = {}
+        self._real: dict[str, str] = {}
+        self._tidied: dict[str, str] = {}
         self._open: dict[str, Binary] = {}
 
     def key(self, name: str) -> str:
@@ -41,17 +41,15 @@ class Disk:
                 self._listings[folder] = {}
         return self._listings[folder]
 
-    def real_folder(self, folder: str) -> str:
-        if folder not in self._real_folders:
-            try:
-                self._real_folders[folder] = os.path.realpath(folder)
-            except (OSError, ValueError):
-                self._real_folders[folder] = folder
-        return self._real_folders[folder]
-
     def real(self, path: str) -> str:
-        folder, name = os.path.split(path)
-        return self.real_folder(path) if os.path.islink(path) else os.path.join(self.real_folder(folder), name)
+        """As `os.path.realpath`, but each folder is resolved once."""
+        if path not in self._real:
+            folder, name = os.path.split(path)
+            if name in ("", ".", "..") or len(path) > _MAX_WALK or os.path.islink(path):
+                self._real[path] = _resolve(path)
+            else:
+                self._real[path] = os.path.join(self.real(folder), name)
+        return self._real[path]
 
     def tidy(self, folder: str) -> str:
         """Absolute and without "..", keeping the links in it unless that would name another folder."""
@@ -59,9 +57,11 @@ class Disk:
             plain = os.path.abspath(folder)
         except (OSError, ValueError):  # the working folder is gone
             return folder
-        if ".." in folder and self._listing(folder) != {} and self.real_folder(plain) != self.real_folder(folder):
-            return self.real_folder(folder)
-        return folder if ".." in folder and self._listing(folder) == {} else plain
+        if ".." not in folder:
+            return plain
+        if folder not in self._tidied:
+            self._tidied[folder] = _without_dots(folder, plain)
+        return self._tidied[folder]
 
     def open(self, path: str) -> Binary:
         """Its plain attributes last; its methods work until many other files have been opened."""
@@ -85,12 +85,14 @@ class Disk:
             self._open.popitem()[1].close()
 
 
-def read_small(path: str) -> str:
-    """Empty unless it is a regular file that can be read."""
+def _resolve(path: str) -> str:
     try:
-        if not stat.S_ISREG(os.stat(path).st_mode):
-            return ""
-        with open(path, "rb") as file:
-            return file.read(min(os.fstat(file.fileno()).st_size, _MAX_TEXT)).decode("utf-8", "surrogateescape")
+        return os.path.realpath(path)
     except (OSError, ValueError):
-        return ""
+        return path
+
+
+def _without_dots(folder: str, plain: str) -> str:
+    if not os.path.isdir(folder):
+        return folder  # "absent/../lib" does not exist either
+    return plain if os.path.isdir(plain) and os.path.samefile(folder, plain) else _resolve(folder)

@@ -20,7 +20,7 @@ class Inventory:
         self._linker, self._search, self._disk = linker, linker.search, linker.search.disk
         self._owners, self._versions = owners, versions
         self._usual = [Place(folder, "unreached", folder) for folder in usual_folders]
-        self._symbols = Symbols(linker)
+        self._symbols = Symbols(linker, owners)
         self._by_stem: dict[str, dict[str, list[str]]] = {}
 
     def libraries(self) -> tuple[Library, ...]:

@@ -8,8 +8,10 @@ from functools import cached_property
 from msgspec import Struct
 
 from envcheck.model.packages import Distribution, Interpreter, canonical
-from envcheck.probes.libraries.disk import Disk, read_small
+from envcheck.probes.disk import read
+from envcheck.probes.libraries.disk import Disk
 
+_MAX_RECORD = 8 << 20
 _CONDA_SUPPLIERS = ("cuda", "cudnn", "cusparselt", "cutensor", "nccl", "libcu", "libnv", "vc14_runtime", "vs20")
 
 
@@ -40,6 +42,11 @@ class Owners:
         best = next((owner for owner in claims if owner.size in (None, size)), None)
         return best or (Owner(claims[0].name, "") if claims else None)  # its version says nothing of another file
 
+    def are_from_one_package(self, one: str, other: str) -> bool:
+        """And both have the size that it gave them."""
+        first, second = self.of(one), self.of(other)
+        return bool(first and second and first.size and second.size and first.name == second.name)
+
     def of_lost(self, name: str, neighbour: str) -> str:
         """The package that lists a file of that name, among NVIDIA's and those around the file that needs it."""
         groups = [(site, "nvidia") for site in self._sites] + self._locate(self._disk.real(neighbour))[:1]
@@ -56,16 +63,16 @@ class Owners:
 
     def _locate(self, real: str) -> list[tuple[str, str]]:
         """The entries of sys.path that hold a file, each with the top folder below it."""
-        roots = ((site, os.path.join(self._disk.real_folder(site), "")) for site in self._sites)
+        roots = ((site, os.path.join(self._disk.real(site), "")) for site in self._sites)
         return [(site, real[len(root) :].partition(os.sep)[0]) for site, root in roots if real.startswith(root)]
 
     def _record(self, site: str, top: str) -> dict[str, list[Owner]]:
         """Only the RECORD files of packages named like the folder are read: there may be thousands of others."""
         if (site, top) not in self._records:
             found = self._records[site, top] = {}
-            root, hint = self._disk.real_folder(site), canonical(top).strip("-").partition("-")[0]
+            root, hint = self._disk.real(site), canonical(top).strip("-").partition("-")[0]
             for distribution in (each for each in self._sites[site] if hint in each.name):
-                text = read_small(os.path.join(site, distribution.metadata, "RECORD"))
+                text = read(os.path.join(site, distribution.metadata, "RECORD"), _MAX_RECORD)
                 for file, size in _libraries(text):
                     path = self._disk.key(os.path.join(root, *file.split("/")))
                     found.setdefault(path, []).append(Owner(distribution.name, distribution.version, size))
@@ -73,12 +80,12 @@ class Owners:
 
     @cached_property
     def _conda(self) -> dict[str, list[Owner]]:
-        folder, root = os.path.join(self._prefix, "conda-meta"), self._disk.real_folder(self._prefix)
+        folder, root = os.path.join(self._prefix, "conda-meta"), self._disk.real(self._prefix)
         found: dict[str, list[Owner]] = {}
         for record in self._disk.names(folder) if self._prefix else ():
             if record.startswith(_CONDA_SUPPLIERS) and record.count("-") >= 2:
                 name, version, _ = record.rsplit("-", 2)
-                text = read_small(os.path.join(folder, record))
+                text = read(os.path.join(folder, record), _MAX_RECORD)
                 for file in re.findall(r'"([^"\n]{1,300}\.(?:so[0-9.]*|dll))"', text):
                     found[self._disk.key(os.path.join(root, *re.split(r"[/\\]+", file)))] = [
                         Owner(canonical(name), version)

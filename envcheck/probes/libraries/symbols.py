@@ -6,9 +6,10 @@ from itertools import islice
 from envcheck.binaries import Import
 from envcheck.model.libraries import UnmetVersion
 from envcheck.model.versions import numbers
-from envcheck.probes.libraries.components import SYMBOL_PREFIXES, component, owner_of_symbol, role
+from envcheck.probes.libraries.components import component, owner_of_symbol, role, symbol_prefixes
 from envcheck.probes.libraries.disk import Disk
 from envcheck.probes.libraries.linking import STRENGTH, Linker, Request
+from envcheck.probes.libraries.owners import Owners
 from envcheck.probes.libraries.search import SHELL_ROUTES, Hit, Module
 
 FEW = 5
@@ -18,8 +19,8 @@ _RUNTIME_FAMILIES = ("GLIBC_", "GLIBCXX_", "CXXABI_")
 class Symbols:
     """The imports that each of NVIDIA's libraries must serve, and those that the winners do not."""
 
-    def __init__(self, linker: Linker) -> None:
-        self._linker, self._disk = linker, linker.search.disk
+    def __init__(self, linker: Linker, owners: Owners) -> None:
+        self._linker, self._disk, self._owners = linker, linker.search.disk, owners
         self._wanted: dict[Request, dict[Import, Module]] = {}
         self.missing: dict[Module, list[str]] = {}
         for user in linker.needs:
@@ -37,28 +38,36 @@ class Symbols:
         return tuple(symbol.name for symbol in lacking) if role(request.name) == "main" else ()
 
     def _imports_of(self, user: Module) -> dict[Request, list[Import]]:
-        needed = {self._disk.key(name) for name in user.hit.binary.needed} if user.hit.binary else set()
-        # The driver is left out: its version is judged, and what it exports varies with the way it is installed.
-        providers = {
-            self._disk.key(link.request.name): link.request
-            for link in self._linker.links.get(user, ())
-            if link.request.module and component(link.request.name) not in ("", "driver")
-        }
-        providers = {name: request for name, request in providers.items() if name in needed}
+        providers = self._providers(user)
         binary = self._disk.binary(user.hit.path) if providers and not user.hit.damage else None
         if not binary:
             return {}
-        by_component = {component(name): request for name, request in providers.items() if role(name) == "main"}
-        plain_c = all(role(name) == "main" and not name.endswith(".dll") for name in providers)
-        found: dict[Request, list[Import]] = {}
-        for symbol in binary.imports(SYMBOL_PREFIXES if plain_c else ("",)):
-            if symbol.library:
-                request = providers.get(self._disk.key(symbol.library))
-            else:
-                request = by_component.get(owner_of_symbol(symbol.name))
-            if request and not symbol.weak:
-                found.setdefault(request, []).append(symbol)
-        return found
+        imports = [(providers[symbol.library], symbol) for symbol in binary.imports(libraries=providers)]
+        # A library without symbol versions, such as NCCL, is told by the names of its functions.
+        named = {request for request, _ in imports}
+        unnamed = {component(name): request for name, request in providers.items() if request not in named}
+        if prefixes := symbol_prefixes(unnamed):
+            found = ((unnamed.get(owner_of_symbol(each.name)), each) for each in binary.imports(prefixes, ("",)))
+            imports += [(request, symbol) for request, symbol in found if request]
+        grouped: dict[Request, list[Import]] = {}
+        for request, symbol in imports:
+            if not symbol.weak:
+                grouped.setdefault(request, []).append(symbol)
+        return grouped
+
+    def _providers(self, user: Module) -> dict[str, Request]:
+        """The driver is left out: its version is judged, and what it exports varies with how it is installed."""
+        linked = {self._disk.key(link.request.name): link.request for link in self._linker.links.get(user, ())}
+        needed = user.hit.binary.needed if user.hit.binary else ()
+        return {
+            name: request
+            for name in needed
+            if (request := linked.get(self._disk.key(name)))
+            and request.module
+            and component(name) not in ("", "driver")
+            # cuDNN's parts share thousands of symbols, which need no checking within one intact package.
+            if role(name) == "main" or not self._owners.are_from_one_package(user.hit.path, request.module.hit.path)
+        }
 
     def _lacking(self, request: Request, hit: Hit, counts: Callable[[Import], bool] = bool) -> list[Import]:
         wanted = self._wanted.get(request)
@@ -68,7 +77,8 @@ class Symbols:
         absent = [symbol for symbol in wanted if counts(symbol) and not binary.exports(symbol.name, symbol.version)]
         versions = binary.version_definitions
         binary.data.release()
-        others = [module for module in self._linker.modules if module is not request.module]
+        # A second copy that was loaded by path is outside the scope in which the users' symbols are looked up.
+        others = [module for module in self._linker.modules if not _is_copy_of(request, module)]
 
         def is_fatal(symbol: Import) -> bool:
             if symbol.version and versions and symbol.version not in versions:
@@ -76,6 +86,10 @@ class Symbols:
             return not _is_deferred(self._disk, wanted[symbol], symbol) and not _is_served(self._disk, symbol, others)
 
         return list(islice(filter(is_fatal, absent), FEW))
+
+
+def _is_copy_of(request: Request, module: Module) -> bool:
+    return module is request.module or (module.hit.binary is not None and module.hit.binary.soname == request.name)
 
 
 def _culprit(user: Module, request: Request) -> Module:

@@ -34,16 +34,18 @@ class WindowsSearch(Search):
             self.program = Module(Hit(path, "loaded", binary=program))
             self.machine, self.bits = program.machine, program.bits
         self._restricted = interpreter is not None and not older(interpreter.version, "3.8")
-        self._conda = interpreter is not None and bool(disk.find(interpreter.base_prefix, "conda-meta"))
-        self._conda_folders = (
-            [os.path.join(interpreter.base_prefix, "Library", "bin")] if interpreter and self._conda else []
-        )
+        conda = interpreter is not None and bool(disk.find(interpreter.base_prefix, "conda-meta"))
+        self._conda_folders = [os.path.join(interpreter.base_prefix, "Library", "bin")] if interpreter and conda else []
+
+        # conda's builds of 3.8 and 3.9 are patched to go on searching PATH (conda-forge/python-feedstock#444).
+        patched = interpreter is not None and older(interpreter.version, "3.10")
+        self._keeps_path = conda and (patched or "CONDA_DLL_SEARCH_MODIFICATION_ENABLE" in variables)
 
         self._root = variables.get("SYSTEMROOT") or os.environ.get("SYSTEMROOT", r"C:\Windows")
         system32 = (self.bits == 32 and disk.find(self._root, "SysWOW64")) or disk.find(self._root, "System32")
         self._application = self._places([os.path.dirname(path)], "application")
         self._system = self._places([system32 or ""], "system")
-        self._windows = self._places([os.path.join(self._root, "System"), self._root], "system")
+        self._windows = self._places([disk.find(self._root, "System") or "", self._root], "system")
         self._path = self._places(variables.get("PATH", "").split(";"), "PATH")
 
     def is_built_in(self, name: str) -> bool:
@@ -68,11 +70,19 @@ class WindowsSearch(Search):
         own = self._places([first.folder], "application") if first and first.by_path else []
         path = [*self._places(plan.path_prefix, "dll-directory"), *self._path]
         if self._restricted and (own or asker is None):
-            # Python 3.8+ leaves PATH out. A package that sets it retries with it, and so does conda's Python.
+            # Python 3.8+ leaves PATH out. A package that sets it retries with it.
             added = self._places([*reversed(plan.dll_directories), *self._conda_folders], "dll-directory")
-            return [*own, *self._application, *added, *self._system, *(path if plan.path_prefix or self._conda else ())]
+            return [
+                *own,
+                *self._application,
+                *added,
+                *self._system,
+                *(path if plan.path_prefix or self._keeps_path else ()),
+            ]
         working = Place(self.disk.tidy("."), "application", ".")
-        return [*(own or self._application), *self._system, *self._windows, working, *path]
+        # conda's Python finds Library\bin even in an environment that was never activated.
+        conda = self._places(self._conda_folders, "dll-directory")
+        return [*(own or self._application), *self._system, *self._windows, working, *path, *conda]
 
     def _places(self, entries: Iterable[str], route: Route) -> list[Place]:
         return [Place(self.disk.tidy(entry.replace('"', "")), route, entry) for entry in entries if entry.strip()]
