@@ -107,9 +107,7 @@ def _in_doubt(reason: str) -> dict[str, Any]:
 
 def _brings_libraries(release: Release, pins: dict[str, Pin]) -> bool:
     if not release.extras:
-        return bool(
-            release.pinned_cudnn or release.cudnn_requirement or release.index or release.variant.startswith("cu")
-        )
+        return bool(release.pinned_cudnn or release.cudnn_requirement or release.own_libraries)
     plugin = pins.get(release.plugin or "")
     return bool(
         {*release.extras, *release.same_extras} & set(pins[release.distribution].extras) or (plugin and plugin.extras)

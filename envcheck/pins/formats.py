@@ -58,7 +58,7 @@ def _toml_lock(path: str, text: str, document: dict[str, Any]) -> LockFile:
     metadata, python = document.get("metadata"), document.get("requires-python", "")
     if "lock-version" in document:
         reader = locks.read_pylock
-    elif isinstance(metadata, dict) and "content-hash" in metadata:
+    elif isinstance(metadata, dict) and "version" not in document:
         reader, python = locks.read_poetry, _poetry_specifier(str(metadata.get("python-versions", "")))
     elif "version" in document:
         reader = uv.read_uv

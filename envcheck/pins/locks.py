@@ -40,6 +40,8 @@ class _StandardPackage(Entry, frozen=True):
     index: str = ""
     wheels: tuple[_File, ...] = ()
     archive: _File | None = None
+    vcs: dict[str, Any] | None = None
+    directory: dict[str, Any] | None = None
 
 
 class _Standard(Struct, frozen=True, rename="kebab"):
@@ -85,10 +87,10 @@ def read_pylock(path: str, text: str, document: dict[str, Any], platform: Platfo
 def _standard_pin(package: _StandardPackage, where: Location, platform: Platform) -> Pin:
     if package.archive:
         return file_pin(package, package.archive.url or package.archive.path, where)
-    if not package.wheels:
-        return file_pin(package, "", where) if not package.index else index_pin(package, package.index, where)
+    if package.vcs or package.directory:
+        return file_pin(package, "", where)
     # pip names no index, but the address of a wheel shows it.
-    urls = [file.url or file.path for file in package.wheels]
+    urls = [file.url or file.path for file in package.wheels] or [""]
     url = next((url for url in urls if platform.takes(wheel_name(url))), urls[0])
     if not package.version:
         return file_pin(package, url, where)

@@ -13,8 +13,6 @@ from envcheck.model.versions import numbers, shorten
 _SYSTEMS = {"linux": ("linux", "Linux"), "windows": ("win32", "Windows"), "macos": ("darwin", "Darwin")}
 _MACHINES = {"windows-x86_64": "AMD64", "windows-aarch64": "ARM64", "macos-aarch64": "arm64"}
 
-_marker = lru_cache(maxsize=256)(Marker)
-
 
 class Platform(Struct, frozen=True):
     os: str
@@ -30,11 +28,9 @@ class Platform(Struct, frozen=True):
         """A bare 3.11 stands for its newest patch."""
         return shorten(f"{shorten(self.python, 3)}.99.99", 3)
 
-    def holds(self, marker: str | None, where: Location, extra: str = "", groups: frozenset[str] = frozenset()) -> bool:
-        if not marker:
-            return True
+    def environment(self, extra: str = "", groups: frozenset[str] = frozenset()) -> dict[str, str | frozenset[str]]:
         sys_platform, system = _SYSTEMS.get(self.os, (self.os, self.os.title()))
-        environment: dict[str, str | frozenset[str]] = {
+        return {
             "implementation_name": "cpython",
             "implementation_version": self.full_python,
             "os_name": "nt" if self.os == "windows" else "posix",
@@ -50,8 +46,10 @@ class Platform(Struct, frozen=True):
             "extras": frozenset(filter(None, [extra])),
             "dependency_groups": groups,
         }
+
+    def holds(self, marker: str, where: Location, extra: str = "", groups: frozenset[str] = frozenset()) -> bool:
         try:
-            return _marker(marker).evaluate(environment)
+            return not marker or _holds(self, marker, extra, groups)
         except (ValueError, KeyError, AssertionError, RecursionError) as error:
             raise fault(where, f"not a valid environment marker: {first_line(error)}") from error
 
@@ -59,6 +57,11 @@ class Platform(Struct, frozen=True):
         """Whether the wheel is for this OS and architecture."""
         tags = wheel.removesuffix(".whl").rpartition("-")[2].lower()
         return tags == "any" or self.name in platforms_of(tags)
+
+
+@lru_cache(maxsize=1024)
+def _holds(platform: Platform, marker: str, extra: str, groups: frozenset[str]) -> bool:
+    return Marker(marker).evaluate(platform.environment(extra, groups))
 
 
 def platforms_of(tags: str) -> list[str]:

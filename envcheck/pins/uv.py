@@ -6,6 +6,7 @@ from typing import Any
 from msgspec import Struct, field
 from msgspec.structs import replace
 
+from envcheck.frameworks.stack import in_stack
 from envcheck.model.errors import InputError
 from envcheck.model.findings import Location
 from envcheck.model.packages import canonical
@@ -34,6 +35,7 @@ class _Dependency(Struct, frozen=True):
 
 class _Package(Entry, frozen=True):
     source: _Source = _Source()
+    resolution_markers: tuple[str, ...] = ()
     dependencies: tuple[_Dependency, ...] = ()
     optional_dependencies: dict[str, tuple[_Dependency, ...]] = {}
     dev_dependencies: dict[str, tuple[_Dependency, ...]] = {}
@@ -67,12 +69,15 @@ def read_uv(path: str, text: str, document: dict[str, Any], platform: Platform) 
     if head.version != 1:
         raise InputError(f"{path}: version {head.version} of uv.lock is not one that this envcheck reads (1)")
     graph = _Graph(entries(path, text, document, "package", _Package), head, platform)
-    return Lock(tuple(graph.walk(choice) for choice in limited([_Choice(), *graph.exclusive], path)))
+    selections = tuple(graph.walk(choice) for choice in limited([_Choice(), *graph.exclusive], path))
+    lacking = f"{path} lacks {min(graph.lacking, default='')[:100]}, which it depends on; was it cut short?"
+    return Lock(selections, (lacking,) if graph.lacking else ())
 
 
 class _Graph:
     def __init__(self, packages: list[tuple[_Package, Location]], head: _Head, platform: Platform) -> None:
         self.exclusive = dict.fromkeys(choice for choices in head.conflicts for choice in choices)
+        self.lacking: set[str] = set()
         self._packages, self._platform = packages, platform
         self._by_name: dict[str, list[int]] = {}
         for number, (package, _) in enumerate(packages):
@@ -82,7 +87,7 @@ class _Graph:
             number
             for number, (package, _) in enumerate(packages)
             if package.name in members or "." in (package.source.editable, package.source.virtual)
-        ] or self._unneeded()
+        ] + self._unneeded()
 
     def walk(self, choice: _Choice) -> tuple[Pin, ...]:
         """What this choice installs, with every extra and group that excludes no other."""
@@ -92,7 +97,8 @@ class _Graph:
             user, needs = waiting.pop()
             where = self._packages[user][1]
             for need in (need for need in needs if self._platform.holds(need.marker, where, choice.in_markers)):
-                number = self._find(need, where)
+                if (number := self._find(need, where)) is None:
+                    continue
                 package, done = self._packages[number][0], reached.setdefault(number, set())
                 for extra in {"", *need.extra} - done:
                     done.add(extra)
@@ -112,17 +118,29 @@ class _Graph:
         needed = {
             need.name
             for package, _ in self._packages
-            for needs in (package.dependencies, *package.optional_dependencies.values())
+            for needs in (
+                package.dependencies,
+                *package.optional_dependencies.values(),
+                *package.dev_dependencies.values(),
+            )
             for need in needs
         }
-        return [number for number, (package, _) in enumerate(self._packages) if package.name not in needed]
+        return [
+            number
+            for number, (package, where) in enumerate(self._packages)
+            if package.name not in needed
+            and any(self._platform.holds(marker, where) for marker in package.resolution_markers or [""])
+        ]
 
-    def _find(self, need: _Dependency, where: Location) -> int:
+    def _find(self, need: _Dependency, where: Location) -> int | None:
         for number in self._by_name.get(need.name, ()):
             package = self._packages[number][0]
             if need.version in (None, package.version) and need.source in (None, package.source):
                 return number
-        raise fault(where, f"this package depends on {need.name[:100]}, which the lock file lacks")
+        if in_stack(need.name):
+            raise fault(where, f"this package depends on {need.name[:100]}, which the lock file lacks")
+        self.lacking.add(need.name)
+        return None
 
     def _pin(self, number: int, extras: set[str]) -> Pin:
         package, where = self._packages[number]

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from envcheck.model.matrices.rows import GpuModel
 
-_SILENT = {"nvidia", "geforce", "tesla", "grid", "sff"}
+_SILENT = re.compile("nvidia|geforce|tesla|grid|sff")
 _OPTIONAL = ("quadro", "jetson", "gtx", "rtx")  # "4090" will do, where that names one architecture
 
 # What may follow a name with no space between: anything else makes another name, as in A10G or GTX 960M.
@@ -40,7 +40,7 @@ def look_up(name: str, known: dict[str, GpuModel]) -> GpuModel | None:
 
 
 def _words(name: str) -> list[str]:
-    return [word for word in re.findall("[a-z0-9]+", name.lower()) if word not in _SILENT]
+    return re.findall("[a-z0-9]+", _SILENT.sub(" ", name.lower()))
 
 
 def _forms(words: list[str]) -> Iterator[list[str]]:

@@ -137,6 +137,7 @@ class Release(Row, frozen=True, kw_only=True):
     pinned_cudnn: str | None = None  # the exact version that it pins or carries
     cudnn_requirement: str | None = None  # what it asks for instead, by itself or through `extras`
     bundled: bool = False  # that cuDNN is inside its own Linux wheel, as it always is on Windows
+    own_libraries: bool = False  # it brings CUDA and cuDNN, though neither of those keys says which
     no_cudnn: bool = False  # it uses none
     compiles_kernels: bool = False  # at run time, for whatever GPU it meets
     sass: tuple[str, ...] | None = None

@@ -1,0 +1,35 @@
+"""Resolve a lock file for a described machine."""
+
+from envcheck import pins
+from envcheck.frameworks.releases import complete
+from envcheck.model.matrices import Matrices
+from envcheck.model.needs import Needs, Target
+from envcheck.pins.targets import describe
+from envcheck.rules import evaluate
+
+MATRICES = Matrices()
+
+
+def resolved(path, local_python="3.11.7", **target):
+    target = {"driver": "580.65.06", "gpus": ("A100",)} | target
+    return complete(pins.read(str(path), describe(Target(**target), MATRICES), local_python, MATRICES), MATRICES)
+
+
+def builds(snapshot):
+    """Each framework as "version accelerator cuda", with ? for what is unknown."""
+    return {
+        build.name: " ".join(
+            [build.version or "?", *(f.value or "?" for f in (build.accelerator, build.cuda) if not f.absent)]
+        )
+        for build in snapshot.packages.builds
+    }
+
+
+def cudnn(snapshot, framework):
+    libraries = snapshot.packages.build(framework).libraries.value or ()
+    return next((library.winner.version.value for library in libraries if library.component == "cudnn"), None)
+
+
+def alarms(snapshot, **needs):
+    findings = evaluate(snapshot, Needs(**needs), MATRICES).findings
+    return {finding.code: finding.severity for finding in findings if finding.severity != "info"}
