@@ -32,6 +32,9 @@ def read_known(package: Package, torch: Build | None) -> Compiled:
     build, plan = read(package, binary, layout.framework, layout.needs_kernels)
     if package.name == "deepspeed" and binary:
         build = replace(build, needs_packages=_deepspeed_needs(package))
+    if package.name == "flash-attn" and torch and torch.accelerator.value == "cuda":
+        # Its installer can be told to skip the compilation, which leaves a package that cannot be imported.
+        build = replace(build, damage=reading.lacks(package, binary, "flash_attn_2_cuda module"))
     return build, plan
 
 

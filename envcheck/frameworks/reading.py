@@ -47,7 +47,7 @@ def start(package: Package, version: str | None, module: str | None, *libraries:
     return Build(
         name=package.name,
         distribution=distribution.name if distribution else package.name,
-        version=version or (distribution.version if distribution else ""),
+        version=version if version and numbers(version) else distribution.version if distribution else "",
         folder=package.folder,
         python=_python(package, module),
         glibc=_glibc(package, [path for path in (module, *libraries) if path]),
@@ -58,7 +58,7 @@ def lacks(package: Package, module: str | None, name: str) -> str:
     """The damage of a package that has lost its compiled code."""
     if module is not None or package.site.os == "macos":
         return ""
-    return f"lacks its compiled code: there is no {name} in {package.folder}"
+    return f"lacks its compiled code: {package.folder} has no {name}"
 
 
 def _python(package: Package, module: str | None) -> Fact[str]:
