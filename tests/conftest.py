@@ -9,7 +9,17 @@ settings.register_profile("long", max_examples=10_000, **_PATIENT)  # pytest -m 
 settings.load_profile("quick")
 
 # What a developer's shell or a CI runner sets, and envcheck reads.
-_AMBIENT = ("ENVCHECK_", "CUDA_", "NVIDIA_", "GITHUB_", "PRE_COMMIT", "NO_COLOR", "FORCE_COLOR", "VIRTUAL_ENV", "CONDA_")
+_AMBIENT = (
+    "ENVCHECK_",
+    "CUDA_",
+    "NVIDIA_",
+    "GITHUB_",
+    "PRE_COMMIT",
+    "NO_COLOR",
+    "FORCE_COLOR",
+    "VIRTUAL_ENV",
+    "CONDA_",
+)
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Mapping, Sequence
 
 from envcheck import reports
-from envcheck.check import settings
+from envcheck.check import settings, values
 from envcheck.check.identity import identity
 from envcheck.check.pipeline import judge
 from envcheck.check.request import DEFAULT_TIMEOUT, Request
@@ -69,13 +69,11 @@ def diagnose(
     `needs` are the configuration's keys with underscores, as in `diagnose(gpu="required", min_vram="11GB")`. They beat
     the project's configuration. GPU memory that this process holds counts as free.
     """
-    from envcheck.check import values
-
     if not 0 < timeout < float("inf"):
         raise InputError(f"timeout: expected a positive number of seconds, not {timeout!r}")
     given = {key.replace("_", "-"): value for key, value in needs.items() if value is not None}
     given = values.read_all(given, values.NEEDS, lambda key: key.replace("-", "_"))
-    chosen = settings.load(given, config and os.fspath(config))
+    chosen = settings.load(given, None if config is None else os.fspath(config))
     report = judge(Request(chosen, timeout=timeout, own_process=True).snapshots(), chosen.needs, chosen.matrices)
     return Result(redacted(report, identity()) if redact else report)
 

@@ -62,7 +62,7 @@ def _line_of(key: str, text: str) -> str:
 
 def _anchored(settings: dict[str, Any], folder: str) -> dict[str, Any]:
     def anchor(path: str) -> str:
-        return os.path.join(folder, os.path.expanduser(path))
+        return os.path.normpath(os.path.join(folder, os.path.expanduser(path)))
 
     python = settings.get("python")
     # A bare name such as "python3.11" is a command, unless the project has a folder of that name.

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 
-from msgspec.structs import astuple, replace
+from msgspec.structs import asdict, replace
 
 from envcheck import frameworks, rules
 from envcheck.frameworks import releases
@@ -61,7 +61,7 @@ def conclude(
         findings=findings,
         passed=tuple(passed),
         skipped=skipped,
-        waived=tuple(Waived(*astuple(finding), reason=needs.ignore[finding.code]) for finding in waived),
+        waived=tuple(Waived(**asdict(finding), reason=needs.ignore[finding.code]) for finding in waived),
         notes=tuple(dict.fromkeys(notes)),
         needs=needs,
         snapshots={name: snapshot for name, (snapshot, _) in assessed.items()},

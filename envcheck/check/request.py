@@ -42,7 +42,7 @@ class Request(Struct, frozen=True):
             from envcheck.pins.targets import transplant
 
             here = only_snapshot(self.replay, "--replay") if self.replay else self._probe(with_driver=False)
-            return {name: transplant(here, target) for name, target in targets.items()}
+            return {name: transplant(here, target, self.settings.matrices) for name, target in targets.items()}
         here = self._probe(with_packages=self.with_packages)
         if self.live:
             from envcheck.check import live

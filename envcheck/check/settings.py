@@ -24,7 +24,7 @@ class Settings(msgspec.Struct, frozen=True):
 
 def load(flags: Mapping[str, Any], config_file: str | None = None, *, local: bool = True) -> Settings:
     """`flags` has the configuration's keys. Without `local`, no variable is read and no file is looked for."""
-    given = values.read_all(dict(flags), values.KEYS, "--{}".format)
+    given = values.read_all(dict(flags), values.KEYS, _flag)
     environ = os.environ if local else {}
     path = config_file or environ.get("ENVCHECK_CONFIG") or (_find() if local else None)
     from_file, from_variables = config.read(path) if path else {}, _variables(environ)
@@ -60,6 +60,10 @@ def _find() -> str | None:
     except OSError:
         return None
     return config.find(folder)
+
+
+def _flag(key: str) -> str:
+    return "--" + {"frameworks": "framework", "dtypes": "dtype"}.get(key, key)
 
 
 def _variable(key: str) -> str:

@@ -11,7 +11,7 @@ _CAUSES = ("package-version-mismatch", "package-cuda-mismatch", "extension-abi-m
 
 
 def already_broken(case: Case, build: Build) -> bool:
-    """An extension for another framework build lacks libraries and symbols too, and one for another Python never loads."""
+    """An extension for another framework build lacks libraries and symbols too; a build for another Python, more."""
     causes = (*_CAUSES, "python-unsupported") if build in case.extensions else ("python-unsupported",)
     return any(f.severity == "error" and f.code in causes and f.subject == build.distribution for f in case.findings)
 

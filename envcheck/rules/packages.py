@@ -77,8 +77,9 @@ def _overlap(case: Case, overlap: Overlap) -> Finding:
             severity = "error"
     elif build and case.packages.origin == "pins":
         evidence.append("which of them works depends on the order of installation")
-    subject = build.distribution if build else next(iter(names), overlap.folder)
-    return Finding("package-conflict", severity, subject, message, tuple(evidence), location=build and build.location)
+    if build:
+        return about(build, "package-conflict", severity, message, evidence)
+    return Finding("package-conflict", severity, next(iter(names), overlap.folder), message, tuple(evidence))
 
 
 def numpy_abi(case: Case) -> Results:

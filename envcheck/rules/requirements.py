@@ -24,8 +24,9 @@ def allows(specifier: str, version: str) -> bool:
 
     if not numbers(version):
         return True
+    unlabelled = re.sub(r"(?<=[0-9])(?:\.?(?:a|b|rc|dev|post)[0-9]|\+)[^,]*", "", specifier)
     try:
-        clauses = SpecifierSet(re.sub(r"(?<=[0-9])(?:\.?(?:a|b|rc|dev|post)[0-9]|\+)[^,]*", "", specifier))
+        clauses = SpecifierSet(re.sub("={3,}", "==", unlabelled))
     except InvalidSpecifier:
         return True
     return clauses.contains(".".join(map(str, numbers(version))), prereleases=True)

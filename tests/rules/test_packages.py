@@ -1,0 +1,153 @@
+import pytest
+from msgspec.structs import replace
+
+from envcheck.model.environment import Compiler, Toolkit
+from envcheck.model.libraries import UnmetVersion
+from envcheck.model.observations import Observations, Symptom
+from envcheck.model.packages import Overlap
+from tests.support.snapshots import (
+    ABSENT,
+    alarms,
+    build,
+    copy,
+    cpu_build,
+    cudnn,
+    extension,
+    finding,
+    gpu,
+    laptop,
+    library,
+    package,
+    snapshot,
+)
+
+LOST_RUNTIME = (library("libcudart.so.12", "cudart"),)
+
+
+def beside_torch(requirement, **more):
+    return laptop(extensions=[extension(**more)], distributions=[package("torchvision==0.29.1", requirement)])
+
+
+@pytest.mark.parametrize(
+    ("requirement", "expected"),
+    [
+        ("torch (==2.5.1)", ["error package-version-mismatch"]),
+        ("torch==2.14.0", ["warning package-version-mismatch"]),
+        ("torch>=2.14.0", []),
+        ("torch==2.14.1+cu126", []),
+        ("torch==2.5.1; sys_platform == 'win32'", []),
+        ("torch==2.5.1; extra == 'old'", []),
+        ("torch ==== nonsense", []),
+        ("pillow>=99", []),
+    ],
+)
+def test_requirements_within_the_gpu_stack(requirement, expected):
+    assert alarms(beside_torch(requirement)) == expected
+
+
+def test_a_vendors_prerelease_stands_in_for_the_release():
+    torch = build(version="2.5.0a0+e000cf0ad9.nv24.10")
+    assert alarms(laptop(torch, distributions=[package("torchvision==0.20.0", "torch>=2.5.0")])) == []
+
+
+def test_a_pin_of_nvidias_wheels_is_left_to_the_files():
+    listed = [package("torch==2.14.1", "nvidia-nccl-cu13==2.30.7"), package("nvidia-nccl-cu13==2.31.0")]
+    assert alarms(laptop(distributions=listed)) == []
+
+
+def test_an_extension_for_another_torch_is_one_finding():
+    subject = beside_torch("torch==2.5.1", cuda="12.4", unresolved_symbols=("_ZN3c10",), libraries=LOST_RUNTIME)
+    assert alarms(subject) == ["error package-version-mismatch"]
+
+
+@pytest.mark.parametrize(
+    ("framework", "more", "expected"),
+    [
+        (build(), {"cuda": "12.6"}, ["error package-cuda-mismatch"]),
+        (build(), {"cuda": "13.2"}, []),
+        (build(), {"name": "own-ops", "cuda": "12.6"}, []),
+        (build(), {"name": "own-ops", "cuda": "12.6", "libraries": LOST_RUNTIME}, ["error package-cuda-mismatch"]),
+        (cpu_build(), {"libraries": LOST_RUNTIME}, ["error package-cuda-mismatch"]),
+        (build(), {"unresolved_symbols": ("_ZN3c10",)}, ["error extension-abi-mismatch"]),
+    ],
+)
+def test_extensions(framework, more, expected):
+    assert alarms(laptop(framework, extensions=[extension(**more)])) == expected
+
+
+def test_a_cpu_build_over_a_gpu_build_is_one_finding():
+    both = Overlap("onnxruntime", ("onnxruntime==1.32.0", "onnxruntime-gpu==1.32.0"))
+    assert alarms(snapshot(cpu_build("onnxruntime", "1.32.0"), overlaps=[both])) == ["error package-conflict"]
+    assert alarms(laptop(cpu_build("onnxruntime", "1.32.0"), overlaps=[both])) == ["warning package-conflict"]
+
+
+@pytest.mark.parametrize(("numpy", "expected"), [("2.2.6", ["error numpy-abi-mismatch"]), ("1.26.4", [])])
+def test_a_build_for_numpy_1(numpy, expected):
+    assert alarms(laptop(build(numpy_abi=1), distributions=[package(f"numpy=={numpy}")])) == expected
+
+
+def test_a_missing_or_half_removed_framework():
+    assert alarms(laptop(), frameworks=("paddle",)) == ["error package-missing"]
+    assert alarms(snapshot(cpu_build(damage="lacks its compiled module"))) == ["error package-missing"]
+
+
+def test_a_wheel_for_another_python():
+    listed = [package("torch==2.14.1", tags=("cp311-cp311-manylinux_2_28_x86_64",))]
+    assert alarms(laptop(distributions=listed)) == []
+    assert alarms(laptop(distributions=listed, python="3.12.1")) == ["error python-unsupported"]
+    assert alarms(snapshot(build(python=">=3.10"), python="3.8.18", origin="pins")) == ["error python-unsupported"]
+
+
+@pytest.mark.parametrize(("needed", "code"), [("GLIBC_2.28", "glibc-too-old"), ("CXXABI_1.3.11", "libstdcxx-too-old")])
+def test_unmet_symbol_versions(needed, code):
+    assert alarms(laptop(build(unmet_versions=(UnmetVersion(needed, "libc10.so"),)))) == [f"error {code}"]
+
+
+def test_a_targets_glibc():
+    assert alarms(snapshot(build(glibc="2.28"), system={"glibc": "2.17"}, described=True)) == ["error glibc-too-old"]
+
+
+def test_cpu_instructions():
+    needy = build(cpu_flags=("avx",))
+    assert alarms(laptop(needy)) == alarms(laptop(needy, system={"arch": "aarch64", "cpu_flags": ()})) == []
+    assert alarms(laptop(needy, system={"cpu_flags": ("sse4_2",)})) == ["error cpu-instructions-missing"]
+
+
+def toolkit(version, **more):
+    return Toolkit("/usr/local/cuda", version, "/usr/local/cuda/bin/nvcc", **more)
+
+
+@pytest.mark.parametrize(
+    ("tools", "gcc", "expected"),
+    [
+        (toolkit("13.0.88"), "12.2.0", []),
+        (toolkit("13.2"), "12.2.0", []),
+        (toolkit("12.4"), "12.2.0", ["error toolkit-version-mismatch"]),
+        (toolkit("13.0"), "16.1.0", ["error host-compiler-unsupported"]),
+        (toolkit("13.0", max_gcc=16), "16.1.0", []),
+        (ABSENT, "12.2.0", ["error toolkit-missing"]),
+        (Toolkit("/empty"), "12.2.0", ["error toolkit-missing"]),
+    ],
+)
+def test_the_toolkit_matters_only_to_whoever_compiles(tools, gcc, expected):
+    subject = snapshot(environment={"toolkit": tools, "compiler": Compiler("gcc", gcc)})
+    assert alarms(subject, builds_extensions=True) == expected
+    assert alarms(subject) == []
+
+
+@pytest.mark.parametrize(
+    ("version", "expected"), [("9.10.0", ["error known-bad-version"]), ("9.10", []), ("9.10.2", [])]
+)
+def test_a_known_bad_version(version, expected):
+    jax = build("jax", "0.10.2", cudnn="9.8", libraries=(cudnn(copy(version)),))
+    assert alarms(snapshot(jax, gpus=[gpu()])) == expected
+
+
+def test_end_of_life_is_info():
+    assert finding(laptop(cpu_build("theano", "1.0.5")), "end-of-life").severity == "info"
+
+
+def test_a_cause_that_is_predicted_and_seen_is_one_finding():
+    seen = Observations((Symptom("cpu-only-build", "not compiled with CUDA", evidence=("line 3",)),))
+    found = finding(replace(snapshot(cpu_build()), observations=seen), "cpu-only-build")
+    assert (found.severity, found.subject, found.evidence[0]) == ("error", "torch", "line 3")

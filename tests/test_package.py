@@ -1,0 +1,61 @@
+"""The distribution as users get it."""
+
+import json
+import subprocess
+import sys
+import venv
+
+import pytest
+import tomli
+
+from tests.support.commands import EXAMPLES, ROOT, alarms, envcheck, report
+from tests.support.driver import H100, build_driver, driver_environ
+
+
+def call(*words, **options):
+    done = subprocess.run(list(map(str, words)), capture_output=True, text=True, timeout=900, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def environment(folder, *requirements):
+    venv.create(folder)
+    python = folder / ("Scripts/python.exe" if sys.platform == "win32" else "bin/python")
+    call(sys.executable, "-m", "pip", "--python", python, "install", "-q", "--no-compile", *requirements)
+    return python
+
+
+def test_every_package_is_listed():
+    listed = tomli.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
+    found = {".".join(path.parent.relative_to(ROOT).parts) for path in (ROOT / "envcheck").rglob("*.py")}
+    assert set(listed) == found | {"envcheck.matrices"}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_it_runs_installed_outside_the_checkout(tmp_path, source):
+    requirement = f"git+{ROOT.as_uri()}"
+    if source == "wheel":
+        call(sys.executable, "-m", "build", "--outdir", tmp_path, ROOT)  # by way of the source distribution
+        (requirement,) = tmp_path.glob("*.whl")
+    command = environment(tmp_path / "env", requirement).with_name("envcheck")
+    (tmp_path / "train.log").write_text("AssertionError: Torch not compiled with CUDA enabled\n")
+    for arguments, code in (
+        (["run", "--replay", EXAMPLES / "paddle-windows-cudnn.json"], "cudnn-version-mismatch"),
+        (["run", "--python", tmp_path / "env", "--framework", "torch"], "package-missing"),
+        (["explain", "train.log"], "cpu-only-build"),
+    ):
+        assert code in alarms(json.loads(call(command, *arguments, "--format=json", "--fail-on=never", cwd=tmp_path)))
+    assert "Secure Boot" in call(command, "codes", "driver-missing", cwd=tmp_path)
+
+
+@pytest.mark.slow
+def test_a_real_framework_install(tmp_path):
+    """PyPI's CPU build of Paddle, which is the smallest real framework that can be asked the same question."""
+    python = environment(tmp_path / "env", "paddlepaddle==3.3.1")
+    assert call(python, "-c", "import paddle; print(paddle.is_compiled_with_cuda())").endswith("False\n")
+    environ = driver_environ(build_driver(tmp_path / "driver", "--gpu", H100))
+    result = report("--python", python, "--require-gpu", environ=environ, cwd=tmp_path)
+    assert (alarms(result), result["exit"]) == (["cpu-only-build"], 1)
+    live = envcheck("run", "--python", python, "--gpu", "none", "--live", "--format", "json", cwd=tmp_path)
+    assert "live-check-failed" in json.loads(live.stdout)["passed"]
