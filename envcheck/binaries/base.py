@@ -49,9 +49,18 @@ class Binary(ABC):
     def exports(self, name: str, version: str = "") -> bool:
         """Whether the loader would bind a reference to this symbol, of this version if one is given."""
 
-    @abstractmethod
     def imports(self, prefixes: tuple[str, ...] = ("",), libraries: Container[str] | None = None) -> Iterator[Import]:
         """Its undefined symbols; if given, only those with one of these prefixes, from one of these libraries."""
+        budget = 4 * self.data.size  # names may overlap, so a hostile table can list far more than the file holds
+        for found in self._imports(prefixes, libraries):
+            if (budget := budget - len(found.name) - 8) < 0:
+                break
+            if found.name and found.name.startswith(prefixes):
+                yield found
+        self.data.release()
+
+    @abstractmethod
+    def _imports(self, prefixes: tuple[str, ...], libraries: Container[str] | None) -> Iterator[Import]: ...
 
     @abstractmethod
     def section(self, name: str) -> Section | None: ...
@@ -65,10 +74,9 @@ class Binary(ABC):
         """The symbol versions that it cannot load without, by library: {"libc.so.6": ("GLIBC_2.28",)}."""
         return {}
 
-    @property
-    def lazy_imports(self) -> frozenset[str]:
-        """The functions that `RTLD_LAZY` leaves unbound until they are first called."""
-        return frozenset()
+    def binds_lazily(self, name: str) -> bool:
+        """Whether `RTLD_LAZY` leaves this import unbound until it is first called."""
+        return False
 
     @property
     def version_resource(self) -> dict[str, str]:

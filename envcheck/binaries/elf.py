@@ -1,8 +1,9 @@
 """An ELF reader that, like the loader, goes by program headers and hash tables, and so touches a few pages only."""
 
+import struct
 from collections.abc import Container, Iterator
-from functools import cached_property, lru_cache
-from itertools import chain, islice, repeat
+from functools import cached_property
+from itertools import compress, islice
 
 from envcheck.binaries import elf_layout as elf
 from envcheck.binaries.base import Binary, Import, Section
@@ -17,8 +18,6 @@ _MAX_NAME = 4096  # of a library, a section or a version
 _MAX_CODE = 4096
 
 _UNVERSIONED = ("", "", False)
-
-_gnu_hash = lru_cache(maxsize=64)(elf.gnu_hash)  # one name is looked up in many files in a row
 
 
 class Elf(Binary):
@@ -145,27 +144,23 @@ class Elf(Binary):
 
     # Symbols
 
-    def imports(self, prefixes: tuple[str, ...] = ("",), libraries: Container[str] | None = None) -> Iterator[Import]:
+    def _imports(self, prefixes: tuple[str, ...], libraries: Container[str] | None) -> Iterator[Import]:
         if self._symbols < 0 or self._strings < 0:
             return
-        count = min(self._import_bound(), _MAX_SYMBOLS)
-        versions = chain(self.data.table(self._layout.half, self._symbol_versions, count), repeat((0,)))
+        count = min(self._import_bound(), self.data.size // self._layout.symbol.size, _MAX_SYMBOLS)
         origins = {0: _UNVERSIONED, 1: _UNVERSIONED} | self._needs
         origins = {index: origin for index, origin in origins.items() if libraries is None or origin[0] in libraries}
+        # There are thousands, and few are wanted: nothing is decoded until a symbol has passed both filters.
+        listed = self.data.read(self._symbol_versions, 2 * count).ljust(2 * count, b"\0")
+        versions = struct.unpack(f"{self._layout.order}{count}H", listed)
+        symbols = zip(self.data.table(self._layout.symbol, self._symbols, count), versions, strict=False)
         starts = tuple(prefix.encode() for prefix in prefixes)
         raw, strings, width = self.data.raw, self._strings, max(map(len, starts), default=0)
-        symbols = self.data.table(self._layout.symbol, self._symbols, count)
-        # There are thousands, and few are wanted: nothing is decoded until a symbol has passed both filters.
-        for (name_at, info, section), (index,) in zip(symbols, versions, strict=False):
-            if (
-                index in origins
-                and not section
-                and raw[strings + name_at : strings + name_at + width].startswith(starts)
-            ):
+        for (name_at, info, section), index in compress(symbols, map(origins.__contains__, versions)):
+            at = strings + name_at
+            if not section and raw[at : at + width].startswith(starts) and (name := self.data.string(at)):
                 library, version, _ = origins[index]
-                if name := self.data.string(strings + name_at):
-                    yield Import(name, library, version, info >> 4 == elf.STB_WEAK)
-        self.data.release()
+                yield Import(name, library, version, info >> 4 == elf.STB_WEAK)
 
     def _import_bound(self) -> int:
         """Linkers put the undefined symbols ahead of those in the GNU hash table, unless that table is empty."""
@@ -176,8 +171,12 @@ class Elf(Binary):
         table = self.section(".dynsym")
         return table.size // self._layout.symbol.size if table else 0
 
+    def binds_lazily(self, name: str) -> bool:
+        spelled = name.encode("utf-8", "surrogateescape") + b"\0"
+        return any(self.data.read(self._strings + at, len(spelled)) == spelled for at in self._lazy_names)
+
     @cached_property
-    def lazy_imports(self) -> frozenset[str]:
+    def _lazy_names(self) -> frozenset[int]:
         tags = self._tags
         if elf.DT_BIND_NOW in tags or tags.get(elf.DT_FLAGS, 0) & elf.DF_BIND_NOW:
             return frozenset()
@@ -188,7 +187,7 @@ class Elf(Binary):
         shift = 32 if self._layout.wide else 8
         slots = {info >> shift for (info,) in self.data.table(record, self._table(elf.DT_JMPREL), count)}
         symbols = filter(None, (self.data.unpack(self._layout.symbol, self._symbol_at(index)) for index in slots))
-        return frozenset(self._name(name) for name, _, section in symbols if not section)
+        return frozenset(name for name, _, section in symbols if not section)
 
     def exports(self, name: str, version: str = "") -> bool:
         return self._find(name, version) is not None
@@ -231,7 +230,7 @@ class Elf(Binary):
     def _gnu_chain(self, name: bytes) -> Iterator[int]:
         assert self._gnu_table
         buckets, first, at = self._gnu_table
-        wanted = _gnu_hash(name)
+        wanted = elf.gnu_hash(name)
         start = self._word(at + 4 * (wanted % buckets))
         if not start or start < first:
             return
@@ -255,5 +254,5 @@ class Elf(Binary):
             index = self._word(at + 8 + 4 * (header[0] + index))
 
     def _word(self, offset: int) -> int:
-        found = self.data.unpack(self._layout.word, offset)
-        return int(found[0]) if found else 0
+        """Zero beyond the end of the file."""
+        return int.from_bytes(self.data.raw[offset : offset + 4], self._layout.byte_order)

@@ -2,6 +2,7 @@
 
 from functools import cache
 from struct import Struct
+from typing import Literal
 
 PT_LOAD, PT_DYNAMIC, PT_INTERP = 1, 2, 3
 SHT_NOBITS = 8
@@ -23,7 +24,8 @@ class Layout:
         def either(narrow_fields: str, wide_fields: str) -> Struct:
             return Struct(order + (wide_fields if wide else narrow_fields))
 
-        self.wide = wide
+        self.wide, self.order = wide, order
+        self.byte_order: Literal["little", "big"] = "little" if order == "<" else "big"
         # machine, phoff, shoff, phnum, shnum, shstrndx
         self.header = either("18xH8xII8xH2xHH", "18xH12xQQ8xH2xHH")
         self.segment = either("III4xI12x", "I4xQQ8xQ16x")  # type, offset, vaddr, filesz

@@ -14,6 +14,7 @@ _CONTAINER = struct.Struct("<I2xHQ")  # magic, header size, payload size
 _ENTRY = struct.Struct("<H2xIQ12xI8xQ")  # kind, header size, payload size, architecture, flags
 _PTX, _SASS = 1, 2
 _SUFFIXES = {0x100000: "a", 0x200000: "f"}
+_MAX_CONTAINERS = 1 << 16
 _MAX_ENTRIES = 1024
 _MAX_PADDING = 4096
 
@@ -34,7 +35,7 @@ def containers(binary: Binary) -> Iterator[Kernels]:
     section = binary.section(".nv_fatbin")
     if section:
         binary.data.expect_random_access()
-        for start, end in _payloads(binary.data, section):
+        for start, end in islice(_payloads(binary.data, section), _MAX_CONTAINERS):
             found = _targets(binary.data, start, end)
             binary.data.release()
             if found.sass or found.ptx:

@@ -6,6 +6,7 @@ import re
 import stat
 import struct
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import chain
 from typing import Any
 
@@ -48,7 +49,6 @@ class Mapping:
         except ValueError as error:
             raise BinaryError(path, str(error), 0) from error
         self.size = len(self.raw)
-        self.identity = (status.st_dev, status.st_ino)
 
     def read(self, offset: int, size: int) -> bytes:
         return self.raw[offset : offset + size] if 0 <= offset < self.size and size > 0 else b""
@@ -97,10 +97,9 @@ class Mapping:
 
     def _advise(self, advice: int | None) -> None:
         if advice is not None and not self.raw.closed:
-            try:
+            with suppress(OSError):  # some sandboxes refuse advice, which costs only memory
                 self.raw.madvise(advice)
-            except OSError:
-                return  # some sandboxes refuse advice, which costs only memory
 
     def close(self) -> None:
-        self.raw.close()
+        with suppress(BufferError):  # an unfinished search still holds it, and unmaps it in going
+            self.raw.close()

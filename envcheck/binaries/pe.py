@@ -7,7 +7,7 @@ DLLs exceed both, which would make symbols look missing.
 import struct
 from collections.abc import Container, Iterator
 from functools import cached_property
-from itertools import islice, takewhile
+from itertools import takewhile
 
 import pefile
 
@@ -16,6 +16,7 @@ from envcheck.binaries.mapping import BinaryError, Mapping
 
 _MACHINES = {0x14C: "x86", 0x8664: "x86_64", 0xAA64: "aarch64"}
 _EXPORTS, _IMPORTS, _RESOURCES = 0, 1, 2
+_MAX_SECTIONS = 96
 _MAX_LIBRARIES = 2048
 _MAX_SYMBOLS = 1 << 20
 _CODE_SIZE = 256  # PE records no function sizes
@@ -37,7 +38,7 @@ class Pe(Binary):
             raise BinaryError(data.path, "its PE header is broken") from error
         self._sections: list[tuple[str, int, int, int]] = [
             (part.Name.rstrip(b"\0").decode("latin-1"), part.VirtualAddress, part.PointerToRawData, part.SizeOfRawData)
-            for part in self._file.sections
+            for part in self._file.sections[:_MAX_SECTIONS]
         ]
         descriptors = data.table(_IMPORT_DESCRIPTOR, self._directory(_IMPORTS), _MAX_LIBRARIES)
         self._libraries = [
@@ -68,12 +69,7 @@ class Pe(Binary):
         wanted = ".rdata" if name == ".rodata" else name[:8]
         return next((Section(offset, size) for found, _, offset, size in self._sections if found == wanted), None)
 
-    def imports(self, prefixes: tuple[str, ...] = ("",), libraries: Container[str] | None = None) -> Iterator[Import]:
-        for found in islice(self._walk_imports(libraries), _MAX_SYMBOLS):
-            if found.name and found.name.startswith(prefixes):
-                yield found
-
-    def _walk_imports(self, libraries: Container[str] | None) -> Iterator[Import]:
+    def _imports(self, prefixes: tuple[str, ...], libraries: Container[str] | None) -> Iterator[Import]:
         record = _QUAD if self.bits == 64 else _WORD
         for library, table in (entry for entry in self._libraries if libraries is None or entry[0] in libraries):
             for (entry,) in self.data.table(record, self._offset(table), _MAX_SYMBOLS):

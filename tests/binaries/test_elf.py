@@ -91,8 +91,8 @@ def test_symbol_versions(tmp_path, provider):
 @pytest.mark.parametrize(("binding", "deferred"), [("lazy", True), ("now", False)])
 def test_only_functions_are_bound_lazily(tmp_path, provider, binding, deferred):
     with open_binary(compile_library(tmp_path / "libuser.so", SOURCE, provider, f"-Wl,-z,{binding}")) as binary:
-        assert ("old_call" in binary.lazy_imports) == deferred
-        assert "shared_datum" not in binary.lazy_imports
+        assert binary.binds_lazily("old_call") == deferred
+        assert not binary.binds_lazily("shared_datum")
 
 
 @needs_cc

@@ -46,10 +46,11 @@ def read_everything(folder, content):
         assert error.reason
         return
     with binary:
-        texts = [binary.soname, binary.damage, *binary.needed, *binary.rpath, *binary.runpath, *binary.lazy_imports]
+        texts = [binary.soname, binary.damage, *binary.needed, *binary.rpath, *binary.runpath]
         texts += [*binary.version_definitions, *binary.version_needs, *binary.version_resource.values()]
         texts += [symbol.name for symbol in binary.imports()]
         assert all(isinstance(text, str) for text in texts)
+        assert binary.binds_lazily("puts") in (True, False)
         assert binary.exports("version", "V") in (True, False)
         assert isinstance(binary.constant_function("version"), int | None)
         assert not binary.contains(b"what no edit is long enough to write", ".rodata")
@@ -107,6 +108,16 @@ def test_loader_cache(folder, edits, cut, with_old_table):
     found = {name: cache.paths(name) for name in cache.names}
     cache.close()
     assert len(found) <= 8 if edits or cut is not None else found == {"liba.so": ["/lib/liba.so"]}
+
+
+def test_overlapping_names_cannot_multiply_a_files_size(tmp_path):
+    path = Path(write_elf(tmp_path / "lib.so", imports=["x" * 60_000, *(f"f{number}" for number in range(2000))]))
+    content = bytearray(path.read_bytes())
+    first = content.index(struct.pack("<IB19x", 1, 0x12))
+    content[first : first + 24 * 2000] = content[first : first + 24] * 2000
+    path.write_bytes(content)
+    with open_binary(str(path)) as binary:
+        assert 0 < sum(len(symbol.name) for symbol in binary.imports()) <= 4 * len(content)
 
 
 def test_a_hash_chain_that_loops_ends(tmp_path):

@@ -73,7 +73,10 @@ def test_from_a_string_and_from_a_neighbour(tmp_path, version_of):
     linker = write_elf(tmp_path / "libnvJitLink.so.12", rodata=b"Cuda compilation tools, release 12.1, V12.1.105\0")
     assert version_of(linker).value == "12.1.105"
     write_elf(tmp_path / "libcublasLt.so.12", exports={"cublasLtGetVersion": stores(120405)})
-    assert version_of(write_elf(tmp_path / "libcublas.so.12", needed=["libcublasLt.so.12"])).value == "12.4.5"
+    assert (
+        version_of(write_elf(tmp_path / "libcublas.so.12", needed=["libcublasLt.so.12"], runpath="$ORIGIN")).value
+        == "12.4.5"
+    )
 
 
 @needs_cc

@@ -85,6 +85,27 @@ def test_a_preload_that_fails_leaves_no_trace(tmp_path, play, wheel, framework):
     assert library.winner.route == "LD_LIBRARY_PATH"
 
 
+def test_a_preload_that_is_cut_short_is_fatal_but_an_empty_one_is_passed_over(tmp_path, play, wheel, framework):
+    nccl(tmp_path / "other")
+    steps = Preload(nccl(wheel)), Load(framework())
+    for size, route in [(300, "preload"), (0, "LD_LIBRARY_PATH")]:
+        os.truncate(wheel / NCCL, size)
+        (library,) = play(*steps, LD_LIBRARY_PATH=tmp_path / "other").libraries
+        assert (library.winner.route, bool(library.winner.damage)) == (route, size > 0)
+
+
+def test_a_package_for_another_processor(play, framework):
+    (library,) = play(Load(framework(machine="aarch64"))).libraries
+    assert library.winner.damage == "it is built for aarch64, and this Python for x86_64"
+
+
+@pytest.mark.parametrize(("need", "found"), [("optional", True), ("import", False)])
+def test_a_name_that_one_asker_misses_and_a_later_one_finds(tmp_path, play, wheel, framework, need, found):
+    nccl(wheel)
+    (library,) = play(Load(write_elf(tmp_path / "blind.so", needed=[NCCL]), need), Load(framework())).libraries
+    assert (library.need, bool(library.winner)) == ("import", found)
+
+
 def test_the_strongest_need_wins_and_is_inherited(play, wheel, framework):
     nccl(wheel, needed=["libgone.so.1"])
     core = framework(needed=())

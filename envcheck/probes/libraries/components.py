@@ -32,6 +32,14 @@ _NVIDIA = {
     "nvToolsExt": ("nvtx",),
 }
 
+_PACKAGE_WORDS = {
+    "cudart": ("cudart", "cuda-runtime"),
+    "cublasLt": ("cublas",),
+    "cusolverMg": ("cusolver",),
+    "nvrtc-builtins": ("nvrtc",),
+    "nvToolsExt": ("nvtx",),
+    "msvc": ("vc14_runtime", "vs2015_runtime"),
+}
 _BY_STEM = {name.lower(): name for name in _NVIDIA} | {"nvshmem_host": "nvshmem", "cuda": "driver", "nvcuda": "driver"}
 _MSVC = ("vcruntime", "msvcp", "msvcr", "vcomp", "concrt")
 _CUDNN_CORES = ("cudnn_graph", "cudnn_ops_infer")
@@ -60,6 +68,12 @@ def component(name: str) -> str:
 def role(name: str) -> Role:
     found = stem(name)
     return "core" if found in _CUDNN_CORES else "part" if found.startswith("cudnn_") else "main"
+
+
+def is_package_of(package: str, name: str) -> bool:
+    """Whether a wheel or a conda package is named after the library: nvidia-cuda-runtime-cu12, cuda-cudart."""
+    kind = component(name)
+    return bool(kind) and any(word in package for word in _PACKAGE_WORDS.get(kind, (kind.lower(),)))
 
 
 def symbol_prefixes(components: Iterable[str]) -> tuple[str, ...]:

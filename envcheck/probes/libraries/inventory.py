@@ -24,15 +24,13 @@ class Inventory:
         self._by_stem: dict[str, dict[str, list[str]]] = {}
 
     def libraries(self) -> tuple[Library, ...]:
-        requests = sorted(self._linker.requests.values(), key=lambda request: -STRENGTH[request.need])
+        """Where one name is found for some askers and not for others, the strongest need decides, then the failure."""
+        requests = sorted(self._linker.requests.values(), key=lambda each: (-STRENGTH[each.need], bool(each.module)))
         asked_for = {stem(request.name) for request in requests if request.need != "optional"}
-        failed = {request.name for request in self._missing}
         found: dict[str, Library] = {}
         for request in requests:
             if request.module is None:
                 keep = request in self._missing
-            elif request.name in failed:
-                keep = False
             elif request.need == "optional" and stem(request.name) in asked_for:
                 keep = False  # a leftover of another release, which a preload pattern happens to match
             else:

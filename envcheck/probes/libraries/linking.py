@@ -80,7 +80,7 @@ class Linker:
         self._spread_needs()
 
     def _load(self, step: Load) -> Request:
-        hit = self.search.examine(step.path, "preload")
+        hit = self.search.examine(step.path, "preload") or self.search.refusal(step.path)
         binary = hit.binary if hit else None
         name = os.path.basename(step.path)
         if binary and component(binary.soname) and not name.lower().endswith(".dll"):
@@ -88,6 +88,8 @@ class Linker:
         module = self._admit(Module(hit, by_path=True)) if hit else None
         # Packages reuse names such as _C.so, so only NVIDIA's are held by name.
         key = self.search.disk.key(name) if component(name) else step.path
+        if module and module.hit.damage:
+            self.loaded.setdefault(key, module)  # its soname may be unreadable, and loading it is fatal
         request = self.requests.setdefault(key, Request(name, [], None, None, searched=False))
         if module and not request.module:
             request.module = self.loaded.get(key, module)  # an earlier copy keeps the name
@@ -99,7 +101,12 @@ class Linker:
         request = self._load(Load(step.path))
         self._link_all()
         brought = [links for module, links in self.links.items() if module not in before[2]]
-        if request.module and all(link.request.module for links in brought for link in links):
+        # A file that is cut short kills the process. Any other failure is an exception, which is swallowed.
+        if (
+            request.module
+            and request.module.hit.binary
+            and all(link.request.module for links in brought for link in links)
+        ):
             request.note = request.note or step.note
             self.roots.append(Link(request, "optional"))
         else:
@@ -178,7 +185,7 @@ class Linker:
         name = name or os.path.basename(answered)
         request = self.requests.setdefault(key(name), Request(name, hits, module, asker))
         if not request.searched:
-            request.hits += hits
+            request.hits = [*request.hits, *hits] if present else hits
             request.module, request.asker, request.searched = module, asker, True
         elif module and not request.module:
             # The earlier asker has failed for good, and its record stays.

@@ -3,16 +3,15 @@
 import os
 import re
 from collections.abc import Sequence
-from functools import cached_property
 
 from msgspec import Struct
 
 from envcheck.model.packages import Distribution, Interpreter, canonical
 from envcheck.probes.disk import read
+from envcheck.probes.libraries.components import component, is_package_of
 from envcheck.probes.libraries.disk import Disk
 
 _MAX_RECORD = 8 << 20
-_CONDA_SUPPLIERS = ("cuda", "cudnn", "cusparselt", "cutensor", "nccl", "libcu", "libnv", "vc14_runtime", "vs20")
 
 
 class Owner(Struct, frozen=True):
@@ -30,11 +29,12 @@ class Owners:
             if distribution.folder and distribution.metadata.endswith(".dist-info"):
                 self._sites.setdefault(distribution.folder, []).append(distribution)
         self._records: dict[tuple[str, str], dict[str, list[Owner]]] = {}
+        self._conda_records: dict[str, dict[str, list[Owner]]] = {}
 
     def of(self, path: str) -> Owner | None:
         """Where several wheels installed that path, the one whose file is there now."""
         real = self._disk.real(path)
-        claims = self._claims(real) or self._conda.get(self._disk.key(real), [])
+        claims = self._claims(real) or self._conda(os.path.basename(path)).get(self._disk.key(real), [])
         try:
             size = os.path.getsize(real)
         except OSError:
@@ -50,7 +50,7 @@ class Owners:
     def of_lost(self, name: str, neighbour: str) -> str:
         """The package that lists a file of that name, among NVIDIA's and those around the file that needs it."""
         groups = [(site, "nvidia") for site in self._sites] + self._locate(self._disk.real(neighbour))[:1]
-        for listed in (*(self._record(*group[:2]) for group in groups), self._conda):
+        for listed in (*(self._record(*group[:2]) for group in groups), self._conda(name)):
             for path, owners in listed.items():
                 if os.path.basename(path) == self._disk.key(name) and not os.path.exists(path):
                     return owners[0].name
@@ -78,19 +78,19 @@ class Owners:
                     found.setdefault(path, []).append(Owner(distribution.name, distribution.version, size))
         return self._records[site, top]
 
-    @cached_property
-    def _conda(self) -> dict[str, list[Owner]]:
-        folder, root = os.path.join(self._prefix, "conda-meta"), self._disk.real(self._prefix)
-        found: dict[str, list[Owner]] = {}
-        for record in self._disk.names(folder) if self._prefix else ():
-            if record.startswith(_CONDA_SUPPLIERS) and record.count("-") >= 2:
-                name, version, _ = record.rsplit("-", 2)
-                text = read(os.path.join(folder, record), _MAX_RECORD)
-                for file in re.findall(r'"([^"\n]{1,300}\.(?:so[0-9.]*|dll))"', text):
-                    found[self._disk.key(os.path.join(root, *re.split(r"[/\\]+", file)))] = [
-                        Owner(canonical(name), version)
-                    ]
-        return found
+    def _conda(self, name: str) -> dict[str, list[Owner]]:
+        """The files of the conda packages that may hold a library of that name."""
+        if component(name) not in self._conda_records:
+            found = self._conda_records[component(name)] = {}
+            folder, root = os.path.join(self._prefix, "conda-meta"), self._disk.real(self._prefix)
+            for record in self._disk.names(folder) if self._prefix else ():
+                if record.count("-") >= 2 and (is_package_of(record, name) or record.startswith("cudatoolkit-")):
+                    package, version, _ = record.rsplit("-", 2)
+                    text = read(os.path.join(folder, record), _MAX_RECORD)
+                    for file in re.findall(r'"([^"\n]{1,300}\.(?:so[0-9.]*|dll))"', text):
+                        path = os.path.join(root, *re.split(r"[/\\]+", file))
+                        found[self._disk.key(path)] = [Owner(canonical(package), version)]
+        return self._conda_records[component(name)]
 
 
 def _libraries(record: str) -> list[tuple[str, int | None]]:

@@ -99,6 +99,14 @@ class Search(ABC):
             return None
         return Hit(path, route, written, binary, binary.damage)
 
+    def refusal(self, path: str) -> Hit | None:
+        """Why a file that is named by its path, and that `examine` passes over, does not load; None if it is absent."""
+        try:
+            reason = f"it is built for {self.disk.open(path).machine}, and this Python for {self.machine}"
+        except BinaryError as error:
+            reason = error.reason
+        return Hit(path, "preload", damage=reason) if os.path.exists(path) else None
+
     def look(self, name: str, places: Iterable[Place]) -> Iterator[Hit]:
         for place in places:
             path = self.disk.find(place.folder, name)

@@ -102,7 +102,7 @@ def _culprit(user: Module, request: Request) -> Module:
 
 def _is_deferred(disk: Disk, user: Module, symbol: Import) -> bool:
     binary = disk.binary(user.hit.path) if user.lazy else None
-    return binary is not None and symbol.name in binary.lazy_imports
+    return binary is not None and binary.binds_lazily(symbol.name)
 
 
 def _is_served(disk: Disk, symbol: Import, modules: Iterable[Module]) -> bool:

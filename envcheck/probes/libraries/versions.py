@@ -11,7 +11,7 @@ from envcheck.model.facts import Fact, known, unknown
 from envcheck.model.versions import numbers
 from envcheck.probes.disk import read
 from envcheck.probes.libraries import cudnn
-from envcheck.probes.libraries.components import component, role
+from envcheck.probes.libraries.components import component, is_package_of, role
 from envcheck.probes.libraries.disk import Disk
 from envcheck.probes.libraries.owners import Owners
 
@@ -86,7 +86,7 @@ class Versions:
         """Only cuDNN's version decides a verdict, so only it is worth a process."""
         binary = self._disk.binary(path)
         name = os.path.basename(path)
-        if path not in self._asked and binary and binary.exports("cudnnGetVersion") and not cudnn_is_shim(binary, name):
+        if path not in self._asked and binary and binary.exports("cudnnGetVersion") and not _is_shim(binary, name):
             from envcheck.probes.libraries.asking import ask_cudnn
 
             number = ask_cudnn(path, self._environ, self._deadline)
@@ -119,14 +119,13 @@ class Versions:
 
     def _from_metadata(self, path: str) -> Fact[str] | None:
         """Only of a package that is that one library: a framework or a whole toolkit has a version of its own."""
-        owner, name = self._owners.of(path), component(os.path.basename(path)).lower()
-        words = {"cudart": "runtime", "cublaslt": "cublas", "nvrtc-builtins": "nvrtc", "nvtoolsext": "nvtx"}
-        if owner and owner.version and (name in owner.name or words.get(name, name) in owner.name):
+        owner = self._owners.of(path)
+        if owner and owner.version and is_package_of(owner.name, os.path.basename(path)):
             return known(owner.version, f"the metadata of {owner.name}")
         return None
 
 
-def cudnn_is_shim(binary: Binary, name: str) -> bool:
+def _is_shim(binary: Binary, name: str) -> bool:
     """A shim would answer with the version of whichever core it finds."""
     return role(name) == "main" and bool(cudnn.parts(binary, name))
 
