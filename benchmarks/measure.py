@@ -53,8 +53,8 @@ def peak_memory(contender: Contender) -> int:
 
 
 def _resident(pid: int) -> int:
-    children = [child for task in Path(f"/proc/{pid}/task").glob("*/children") for child in task.read_text().split()]
-    return int(psutil.Process(pid).memory_info().rss) + sum(_resident(int(child)) for child in children)
+    parent = psutil.Process(pid)
+    return sum(process.memory_info().rss for process in (parent, *parent.children(recursive=True)))
 
 
 def compare(contenders: Sequence[Contender], rounds: int) -> None:

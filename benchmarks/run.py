@@ -3,7 +3,8 @@
     python benchmarks/run.py ENVIRONMENT [--peers FOLDER] [--rounds 11]
 
 FOLDER holds the commands `env-doctor` and `cuda-doctor`. They import the torch of their own interpreter, so each is
-run with ENVIRONMENT's packages on PYTHONPATH.
+run with ENVIRONMENT's packages on PYTHONPATH. env-doctor fetches its tables from the web: start this script under
+`unshare -n` to keep the network out of its time.
 """
 
 import argparse

@@ -1,5 +1,6 @@
 """The cuDNN that a build was made for, against the one that will load."""
 
+from envcheck.model.facts import UNKNOWN, Fact
 from envcheck.model.findings import Skipped
 from envcheck.model.libraries import Library
 from envcheck.model.matrices import Matrices
@@ -22,9 +23,13 @@ def deciding_library(build: Build) -> Library | None:
     return next((library for role in ("core", "main") for library in loading if library.role == role), None)
 
 
-def loaded_version(build: Build) -> str | None:
+def loaded_fact(build: Build) -> Fact[str]:
     library = deciding_library(build)
-    return library.winner.version.value if library and library.winner else None
+    return library.winner.version if library and library.winner else UNKNOWN
+
+
+def loaded_version(build: Build) -> str | None:
+    return loaded_fact(build).value
 
 
 def cudnn_range(version: str, matrices: Matrices) -> CudnnRange | None:
@@ -63,4 +68,4 @@ def version(case: Case) -> Results:
         else:
             message = f"{named(build)} was built for cuDNN {shorten(built, 3)} but will load {shorten(loaded, 3)}"
             evidence = [*why_it_wins(library), library.note, sourced(f"the build's cuDNN {built}", build.cudnn)]
-            yield about(build, CODE, at_most_warning(case.gpu_broken, build.cudnn), message, evidence)
+            yield about(build, CODE, at_most_warning(case.gpu_broken, build.cudnn, winner.version), message, evidence)

@@ -9,7 +9,7 @@ from envcheck.model.matrices import Matrices
 from envcheck.model.packages import Build
 from envcheck.model.versions import numbers, older, shorten
 from envcheck.rules.case import Case, Passed, Results, about, at_most_warning, lacking
-from envcheck.rules.cudnn import cudnn_range, loaded_version
+from envcheck.rules.cudnn import cudnn_range, loaded_fact
 from envcheck.rules.devices import unmet_without_gpus
 from envcheck.rules.extensions import already_broken
 from envcheck.rules.wording import gpus_named, listed, named, sourced
@@ -114,7 +114,8 @@ def _through_ptx(case: Case, build: Build, capability: str, name: str) -> Result
 
 
 def _cudnn_support(case: Case, build: Build, capability: str, name: str) -> Results:
-    version = loaded_version(build) or build.pinned_cudnn.value
+    fact = loaded_fact(build) if loaded_fact(build).value else build.pinned_cudnn
+    version = fact.value
     row = cudnn_range(version, case.matrices) if version else None
     if not row or case.raised("cudnn-version-mismatch", subject=build.distribution):
         return
@@ -125,7 +126,8 @@ def _cudnn_support(case: Case, build: Build, capability: str, name: str) -> Resu
         if fitting:
             evidence.append(f"cuDNN {max(fitting, key=numbers)} is the last to support this GPU")
         message = f"{named(build)} will load cuDNN {version}, which does not support {name}, capability {capability}"
-        yield about(build, CODE, at_most_warning(case.gpu_broken, confirmed=row.confirmed), message, evidence)
+        evidence.append(sourced("the version", fact) if fact.source.startswith("matrices") else "")
+        yield about(build, CODE, at_most_warning(case.gpu_broken, fact, confirmed=row.confirmed), message, evidence)
     elif not row.runs_on_newer_gpus and architecture and cuda and _newer_generation(case, capability, cuda):
         message = f"{named(build)} will load cuDNN {version}, which is not promised to work on {name}"
         evidence = [f"the build is for CUDA {shorten(cuda)}; {architecture.name} came with {architecture.first_cuda}"]
