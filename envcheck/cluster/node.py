@@ -59,7 +59,10 @@ def answer(snapshot: Snapshot) -> Iterator[str]:
 def read_answer(pieces: list[str]) -> Snapshot:
     """Raises ValueError."""
     try:
-        data = zlib.decompressobj().decompress(base64.b64decode("".join(pieces), validate=True), MAX_BYTES)
+        stream = zlib.decompressobj()
+        data = stream.decompress(base64.b64decode("".join(pieces), validate=True), MAX_BYTES)
+        if not stream.eof:
+            raise ValueError("cut short, or too long")
         return msgspec.json.decode(data, type=Snapshot)
     except (zlib.error, msgspec.DecodeError, RecursionError) as error:
         raise ValueError(str(error)) from error

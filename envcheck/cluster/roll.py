@@ -11,8 +11,8 @@ from envcheck.model.snapshot import Snapshot
 _LABELLED = re.compile(r" *([0-9]+): ?(.*)", re.DOTALL)
 _MOST_PIECES = 20_000
 _NO_ENVCHECK = re.compile(r"No module named '?envcheck|envcheck: (command )?not found")
-_INSTALL = Fix("Install envcheck-gpu on these nodes, or run it from a folder that they share")
-_INSPECT = Fix("Leave these nodes out of the job, and run `envcheck run` on one of them to see more")
+_INSTALL = Fix("install envcheck-gpu on these nodes, or run it from a folder that they share")
+_INSPECT = Fix("leave these nodes out of the job, and run `envcheck run` on one of them to see more")
 
 
 class _Task:

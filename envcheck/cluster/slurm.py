@@ -99,7 +99,7 @@ def _listen(srun: Engine, seconds: float, roll: Roll, say: Callable[[str], None]
             for name in hostnames.expand(failed[1]):
                 roll.lose(name, "Slurm says that the node failed")
         elif (ended := _TASK_ENDED.match(line)) and not aborted:  # after that, srun itself kills the others
-            roll.lose(ended[1], f"its task ended ({ended[2]})")
+            roll.lose(ended[1], f"its task ended ({ended[2][:1].lower()}{ended[2][1:]})")
         elif line.strip() and not complaint.startswith(("error", "fatal")):
             complaint = line.removeprefix("srun: ")[:300]
     if roll.complete:  # a task's last words may follow the news of its end

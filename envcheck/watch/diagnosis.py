@@ -27,11 +27,11 @@ _WINDOWS_ENDINGS = {
     0xC0000409: "an abort",
 }
 _ADVICE = {
-    "growth": "Look for what accumulates before lowering the batch size: tensors kept from step to step (a loss summed "
+    "growth": "look for what accumulates before lowering the batch size: tensors kept from step to step (a loss summed "
     "without .item(), outputs kept in a list), or inputs that get longer",
-    "spike": "Look at what the job did at that moment: an unusually large batch, evaluation with gradients on, or "
+    "spike": "look at what the job did at that moment: an unusually large batch, evaluation with gradients on, or "
     "saving a checkpoint",
-    "other-process": "Keep the two apart: wait for the other process, or give the job another GPU",
+    "other-process": "keep the two apart: wait for the other process, or give the job another GPU",
 }
 
 
@@ -88,9 +88,9 @@ def _killed_for_memory(job: Job, outcome: Outcome, host: MemorySeries | None) ->
             f"host memory reached {format_size(max(host.used))} of the {format_size(host.capacity)} {bound}"
         )
     fix = Fix(
-        "Raise the limit (--mem in Slurm, --memory in Docker, limits.memory in Kubernetes), or use fewer loader workers"
+        "raise the limit (--mem in Slurm, --memory in Docker, limits.memory in Kubernetes), or use fewer loader workers"
         if outcome.memory.limited
-        else "Hold less in host memory: fewer loader workers, less prefetching, data read as it is needed"
+        else "hold less in host memory: fewer loader workers, less prefetching, data read as it is needed"
     )
     if kills:
         evidence.append(f"the kernel's count of such kills rose by {kills} during the job")

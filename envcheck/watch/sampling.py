@@ -23,11 +23,12 @@ if TYPE_CHECKING:
 HOST = "host"
 _LONGEST_PAUSE = 1.0
 _CPU_SHARE = 0.01  # of one core, however many processes there are to look through
+_FIRST_PID_NAMESPACE = "pid:[4026531836]"  # PROC_PID_INIT_INO, a constant of the kernel
 _REMEMBERED = 4096  # process ids; data loaders start new workers in every epoch
 
 
 class Usage(Struct, frozen=True):
-    """Of one GPU or of the host. `job` and `others` are empty where the two cannot be told apart."""
+    """Of one GPU or of the host. `job` and `others` are each empty where it cannot be told."""
 
     label: str
     capacity: int
@@ -109,11 +110,15 @@ class Sampler:
 
     def _gpu_usage(self, index: int, device: _Device) -> Usage:
         label = f"GPU {index}"
-        used, job, others = (self._timeline.points((label, part)) for part in ("used", "job", "others"))
+        used, job, others, listed = (
+            self._timeline.points((label, part)) for part in ("used", "job", "others", "listed")
+        )
+        if self._job_seen_by_driver and not device.unsized:
+            return Usage(label, device.capacity, used, job, others, index, device.newcomer[1])
         # In a container the driver gives the host's process ids, so the job itself would pass for a stranger.
-        if device.unsized or not self._job_seen_by_driver:
-            return Usage(label, device.capacity, used, gpu=index)
-        return Usage(label, device.capacity, used, job, others, index, device.newcomer[1])
+        if not device.unsized and _sees_every_process():
+            return Usage(label, device.capacity, used, (), listed, index, device.newcomer[1])
+        return Usage(label, device.capacity, used, gpu=index)
 
     def _repeat(self, watch: Callable[["psutil.Process"], Iterator[None]], pid: int) -> None:
         def loop() -> None:
@@ -133,9 +138,9 @@ class Sampler:
         """Most failures come in the first moments, where detail is worth a little more work."""
         return min(1.0, (time.monotonic() - self._started) / 600)
 
-    def _add(self, label: str, used: int, job: int) -> None:
+    def _add(self, label: str, used: int, job: int, **more: int) -> None:
         seconds, job = time.monotonic() - self._started, min(job, used)
-        for part, value in (("used", used), ("job", job), ("others", used - job)):
+        for part, value in (("used", used), ("job", job), ("others", used - job), *more.items()):
             self._timeline.add(seconds, (label, part), value)
 
     def _relatives(self, job: "psutil.Process") -> "list[psutil.Process]":
@@ -191,7 +196,14 @@ class Sampler:
                 self._job_seen_by_driver = True
             elif pid not in device.residents and size > device.newcomer[0]:
                 device.newcomer = (size, _describe(pid))
-        self._add(f"GPU {gpu.index}", gpu.used, held)
+        label, listed = f"GPU {gpu.index}", sum(size or 0 for _, size in gpu.processes)
+        self._add(label, gpu.used, held, listed=listed - held)
+
+
+def _sees_every_process() -> bool:
+    with contextlib.suppress(OSError):
+        return os.readlink("/proc/self/ns/pid") == _FIRST_PID_NAMESPACE
+    return False
 
 
 def _ram() -> int:
@@ -208,7 +220,7 @@ def _start_nvml() -> "subprocess.Popen[bytes]":
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,
         start_new_session=True,
-        creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
+        creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
     )
 
 

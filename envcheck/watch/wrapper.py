@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import sys
 from collections.abc import Callable, Sequence
 
@@ -19,6 +20,8 @@ from envcheck.watch.command import resolve
 
 Emit = Callable[[Report], int]
 
+_LINE = re.compile(r"^line [0-9]+: ")
+
 
 def run_job(
     command: Sequence[str], request: Request, emit: Emit, save: Callable[[Report, str], object], has_output_files: bool
@@ -33,7 +36,7 @@ def run_job(
         here = not launch.elsewhere
         snapshots = preflight.snapshots(command, launch, request, _say)
         if refusal := _gate(snapshots, request, emit):
-            _say(f"{os.path.basename(command[0])} was not started; {_way_past(strict)}")
+            _say(f"{_title(command)} was not started; {_way_past(strict)}")
             return refusal
     except Exception as error:
         if strict or isinstance(error, InputError):
@@ -44,7 +47,7 @@ def run_job(
         if outcome.status or has_output_files:
             if not here or request.replay:
                 snapshots = {name: snapshot for name, snapshot in snapshots.items() if name != LOCAL}
-            report = _conclude(os.path.basename(command[0]), outcome, snapshots, request)
+            report = _conclude(_title(command), outcome, snapshots, request)
             _deliver(report, outcome, emit, save, has_output_files)
     except (Exception, KeyboardInterrupt) as error:  # from here on the exit status is the job's, whatever happens
         _say(f"warning: could not report on the job ({_describe(error)})")
@@ -97,24 +100,39 @@ def _causes(
 
     said, log = logs.symptoms(outcome.tail, f"the output of {record.program}", request.settings.matrices, known)
     # Lines counted from where the tail happens to begin would point nowhere.
-    said = tuple(replace(symptom, location=None) for symptom in said)
+    said = tuple(
+        replace(symptom, location=None, evidence=tuple(_LINE.sub("it printed: ", line) for line in symptom.evidence))
+        for symptom in said
+    )
     return diagnosis.symptoms(said, record, outcome), (replace(log, last_error_line=None),)
 
 
 def _deliver(
     report: Report, outcome: job.Outcome, emit: Emit, save: Callable[[Report, str], object], has_output_files: bool
 ) -> None:
-    if has_output_files:
+    if outcome.stopped and not (has_output_files or report.snapshots[LOCAL].observations.symptoms):
+        return
+    _write("\n")  # the job may have ended in the middle of a line
+    try:
         emit(report)
-    elif not outcome.stopped or report.snapshots[LOCAL].observations.symptoms:
+    except (OSError, InputError) as error:  # a file of our own then matters all the more
+        _say(f"warning: could not write the report ({_describe(error)})")
+        has_output_files = False
+    if not has_output_files:
         import tempfile
 
-        with contextlib.suppress(OSError, InputError):  # with no terminal left, the file matters all the more
-            emit(report)
         descriptor, path = tempfile.mkstemp(prefix="envcheck-", suffix=".md")
         os.close(descriptor)
         save(report, path)
         _say(f"a report to attach to an issue is in {path}")
+
+
+def _title(command: Sequence[str]) -> str:
+    """The script, or else the program. Other arguments stay out of reports, since they may be secrets."""
+    scripts = (
+        word for word in command if word.endswith((".py", ".sh")) and not word.startswith("-") and "=" not in word
+    )
+    return os.path.basename(next((word for word in scripts if os.path.isfile(word)), command[0]))
 
 
 def _describe(error: BaseException) -> str:
@@ -122,6 +140,10 @@ def _describe(error: BaseException) -> str:
 
 
 def _say(text: str) -> None:
+    _write(f"envcheck: {plain(text)}\n")
+
+
+def _write(text: str) -> None:
     if sys.stderr:
         with contextlib.suppress(OSError, ValueError):
-            print(f"envcheck: {plain(text)}", file=sys.stderr, flush=True)
+            print(text, end="", file=sys.stderr, flush=True)

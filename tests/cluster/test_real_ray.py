@@ -17,12 +17,14 @@ from tests.support.nodes import DRIVERS, ENVCHECK, errors, install_torch
 
 pytestmark = pytest.mark.slow
 
-ADDRESS = "127.0.0.1:16379"
+HOST = "127.0.0.2"  # given 127.0.0.1, Ray looks for a public address instead
+ADDRESS = f"{HOST}:6379"
 CHECK = [*ENVCHECK, "cluster", "--engine", "ray", "--timeout", "6", "--format", "json"]
 RAY = [sys.executable, "-c", "from ray.scripts.scripts import main; main()"]
 SETTINGS = {
     "RAY_USAGE_STATS_ENABLED": "0",
-    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on any system, this makes Ray take loopback for its own address
+    "RAY_AUTH_MODE": "token",
+    "RAY_AUTH_TOKEN": os.urandom(32).hex(),
     "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "1",  # hide the GPUs from tasks that ask for none, as older releases do
 }
 
@@ -38,12 +40,20 @@ def cluster():
             for name in DRIVERS:
                 driver = build_driver(folder / name, "--gpu", H100)  # Ray itself would hang on a sick one
                 role = (
-                    ["--head", "--port=16379", "--include-dashboard=false"]
-                    if name == "gpu1"
-                    else ["--address", ADDRESS]
+                    ["--head", "--port=6379", "--include-dashboard=false"] if name == "gpu1" else ["--address", ADDRESS]
                 )
                 sizes = ["--num-cpus=1", "--num-gpus=1", "--object-store-memory=80000000"]
-                words = [*RAY, "start", *role, *sizes, "--node-name", name, "--disable-usage-stats"]
+                words = [
+                    *RAY,
+                    "start",
+                    *role,
+                    *sizes,
+                    "--node-name",
+                    name,
+                    "--node-ip-address",
+                    HOST,
+                    "--disable-usage-stats",
+                ]
                 result = namespace.run(words, folder, environ | {"LD_LIBRARY_PATH": str(driver)})
                 assert result.returncode == 0, result.stdout + result.stderr
             for name, faults in DRIVERS.items():
@@ -75,6 +85,6 @@ def test_a_node_that_hangs_whole_costs_only_itself(cluster):
 
 def test_no_cluster_at_the_address_is_bad_input(cluster):
     _, run = cluster
-    result = run(*CHECK, "--address", "127.0.0.1:16380", "--deadline", "5")
+    result = run(*CHECK, "--address", f"{HOST}:6380", "--deadline", "5")
     assert (result.returncode, result.stdout) == (2, "")
-    assert "127.0.0.1:16380" in result.stderr
+    assert f"{HOST}:6380" in result.stderr

@@ -100,10 +100,12 @@ def test_a_node_that_hangs_whole_costs_only_itself_and_is_given_back(slurm):
 
 
 def test_a_node_without_envcheck(slurm):
-    # Without its `site` module, Python finds nothing that is installed.
+    # It leaves Python only the standard library.
     (slurm.folder / "bare").mkdir()
     (slurm.folder / "bare/sitecustomize.py").write_text(
-        "import sys\nsys.meta_path[3:] = []\nsys.path[:] = [p for p in sys.path if 'lib/python3' in p and 'site-' not in p]"
+        "import sys\n"
+        "sys.meta_path[:] = [finder for finder in sys.meta_path if 'frozen' in finder.__module__]\n"
+        "sys.path[:] = [folder for folder in sys.path if 'lib/python3' in folder and '-packages' not in folder]\n"
     )
     (slurm.folder / "gpu3.fault").write_text(f"echo export PYTHONPATH={slurm.folder}/bare")
     result = slurm.run(*CHECK, "--", "-N", "3")
@@ -111,9 +113,9 @@ def test_a_node_without_envcheck(slurm):
     assert errors(result)["driver-too-old"] == ["gpu2"]
 
 
-@pytest.mark.parametrize("inside", [True, False])
-def test_a_node_whose_daemon_died_does_not_take_the_step_with_it(slurm, inside):
-    slurm.run("sh", "-c", "kill -9 $(cat gpu3.pid)")
+@pytest.mark.parametrize(("inside", "fate"), [(True, "KILL"), (False, "KILL"), (True, "STOP")])
+def test_a_node_whose_daemon_died_or_froze_does_not_take_the_step_with_it(slurm, inside, fate):
+    slurm.run("sh", "-c", f"kill -{fate} $(cat gpu3.pid)")
     result = slurm.run("salloc", "-N", "3", *CHECK) if inside else slurm.run(*CHECK, "--", "-N", "3")
     assert errors(result) == {"driver-too-old": ["gpu2"], "node-unreachable": ["gpu3"]}
     assert "could not start a task" in unreachable(result)["gpu3"]

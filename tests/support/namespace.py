@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import time
@@ -39,6 +40,8 @@ class Namespace:
         return self
 
     def __exit__(self, *_):
+        for process in self._started:
+            process.send_signal(signal.SIGCONT)  # nsenter stops when its child does, and would never reap it
         self._holder.communicate(timeout=60)  # its first process ends with its input, and the kernel ends the rest
         for process in self._started:
             process.wait(60)
@@ -60,4 +63,4 @@ def eventually(condition, what, seconds=60):
     deadline = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
-        time.sleep(0.5)
+        time.sleep(0.1)

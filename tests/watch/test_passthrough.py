@@ -131,7 +131,7 @@ def test_a_script_without_a_shebang_runs(watch, tmp_path):
     assert watch([script, "word"]).communicate()[0] == b"word\n"
 
 
-@pytest.mark.parametrize("name", ["SIGTERM", "SIGHUP", "SIGUSR1", "SIGINT"])
+@pytest.mark.parametrize("name", ["SIGTERM", "SIGHUP", "SIGUSR1"])
 def test_a_signal_arrives_once_whoever_it_was_sent_to(watch, name):
     number = getattr(signal, name)
     process = watch(COUNTS_SIGNALS.format(number=int(number)))

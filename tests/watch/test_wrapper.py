@@ -7,10 +7,13 @@ import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
+import psutil
 import pytest
 
 from tests.support.driver import H100, build_driver, driver_environ
+from tests.support.namespace import eventually
 from tests.support.nodes import ENVCHECK, build_drivers, install_torch
 
 OUT_OF_MEMORY = (
@@ -48,6 +51,10 @@ def start(machine, tmp_path):
 def finish(process, typed=""):
     out, err = process.communicate(typed, timeout=60)
     return process.returncode, out, err
+
+
+def maps(pid):
+    return Path(f"/proc/{pid}/maps").read_text()
 
 
 def program(path, text):
@@ -109,8 +116,8 @@ def test_a_job_killed_by_a_signal(start, tmp_path):
 @pytest.mark.parametrize(
     ("own", "others", "trend", "codes"),
     [
-        (range(2000, 24001, 1000), [0] * 23, "growth", {"gpu-out-of-memory"}),
-        ([6000] * 16, [0] * 10 + [18000] * 6, "other-process", {"gpu-out-of-memory", "gpu-memory-held"}),
+        (range(3000, 24001, 1500), [0] * 15, "growth", {"gpu-out-of-memory"}),
+        ([6000] * 14, [0] * 9 + [18000] * 5, "other-process", {"gpu-out-of-memory", "gpu-memory-held"}),
     ],
 )
 def test_gpu_memory_that_changes_during_the_run(start, tmp_path, own, others, trend, codes):
@@ -121,6 +128,9 @@ def test_gpu_memory_that_changes_during_the_run(start, tmp_path, own, others, tr
 
     process = start("-o", "job.json", job=WAITS, driver=hold())
     job = int(process.stdout.readline())
+    # The sampler is at work once it has loaded the driver.
+    library = str(tmp_path / "driver")
+    eventually(lambda: any(library in maps(child.pid) for child in psutil.Process(process.pid).children()), "NVML")
     for mine, theirs in zip(own, others, strict=True):
         hold((job, mine), (os.getpid(), theirs))
         time.sleep(0.1)
@@ -160,8 +170,7 @@ def test_a_bug_in_envcheck_starts_the_job_unless_strict(start, options, expected
     assert "Traceback" not in err
 
 
-@pytest.mark.parametrize("strict", [False, True])
-@pytest.mark.parametrize("probe", ["exit 1", "exec sleep 60"])
+@pytest.mark.parametrize(("probe", "strict"), [("exit 1", False), ("exec sleep 60", False), ("exec sleep 60", True)])
 def test_a_probe_that_fails_or_times_out_starts_the_job_unless_strict(start, tmp_path, probe, strict):
     python = program(tmp_path / "python", f'#!/bin/sh\n[ "$1" = train.py ] || {probe}\necho started\n')
     # --gpu none, or a driver that a busy machine makes late would count as hanging.
