@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from envcheck.frameworks.plan import Load, Open
-from tests.support.binaries import returning, write_elf
+from tests.support.binaries import compile_library, needs_cc, returning, write_elf
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="Linux search paths cannot hold a drive letter")
 
@@ -87,6 +87,26 @@ def test_the_copies_tell_what_loads_once_the_folder_is_dropped(tmp_path, run, wh
     shadowed = run(framework_tag, LD_LIBRARY_PATH=cudnn(tmp_path / "old", 0, shim_tag))
     left = {name: next(c for c in library.copies if c.route != "LD_LIBRARY_PATH") for name, library in shadowed.items()}
     assert left == {name: library.winner for name, library in run(framework_tag).items()}
+
+
+def test_parts_are_found_in_a_large_shim_and_deep_in_a_core(run, wheel):
+    cudnn(wheel, 1)
+    write_elf(wheel / SHIM, rodata=b"libcudnn_graph.so\0", fatbin=bytes(6 << 20), runpath="$ORIGIN")  # as on aarch64
+    write_elf(wheel / CORE, rodata=bytes(2 << 20) + b"libcudnn_engines_precompiled.so\0", runpath="$ORIGIN")
+    assert set(run()) == {SHIM, CORE, ENGINES}
+
+
+@needs_cc
+def test_a_part_of_another_build_in_the_same_folder_is_the_one_at_fault(tmp_path, play, wheel):
+    cudnn(wheel, 1)
+    (tmp_path / "versions").write_text(f"{CORE} {{ *; }};")
+    flags = f"-Wl,--version-script={tmp_path / 'versions'},-rpath,$ORIGIN"
+    other = compile_library(tmp_path / CORE, "int renamed;", flags)
+    compile_library(wheel / OPS, "extern int renamed; int f(void) { return renamed; }", other, "-Wl,-rpath,$ORIGIN")
+    libraries = play(Load(str(wheel / SHIM)), python=sys.executable).libraries
+    assert {lib.name: lib.winner.missing_symbols for lib in libraries if lib.winner.missing_symbols} == {
+        OPS: ("renamed",)
+    }
 
 
 def test_a_lost_core_is_missing_and_nothing_else_is_wrong(run, wheel):

@@ -148,6 +148,14 @@ def test_what_only_an_intruder_needs_is_its_fault_and_not_a_missing_library(tmp_
         assert [copy.missing_libraries for copy in library.copies] == expected
 
 
+def test_an_intruder_is_blamed_for_symbols_that_only_it_wants(tmp_path, play, wheel, framework):
+    nccl(wheel, needed=["libcublas.so.77"], runpath="$ORIGIN")
+    write_elf(wheel / "libcublas.so.77")
+    nccl(tmp_path / "new", needed=["libcublas.so.77"], imports=["cublasNewer"])
+    libraries = play(Load(framework(needed=[NCCL, "libcublas.so.77"])), LD_LIBRARY_PATH=tmp_path / "new").libraries
+    assert [library.winner.missing_symbols for library in libraries] == [("cublasNewer",), ()]
+
+
 def test_a_missing_library_with_what_is_there_instead(tmp_path, play, wheel):
     path = nccl(wheel)
     core = write_elf(tmp_path / "core.so", needed=[NCCL, "libgone.so.1"])

@@ -13,8 +13,9 @@ from envcheck.model.versions import numbers
 from envcheck.probes.libraries.components import role, stem
 
 _PART_NAME = rb"cudnn_[a-z_]{2,40}(?:\.so(?:\.[0-9]+)?|64_[0-9]+\.dll)(?=\0)"
-_SHIM_SIZE = 4 << 20  # cuDNN 7 and static builds are hundreds of megabytes, and have no parts
-_CORE_STRINGS = 1 << 20  # its messages come first, ahead of 20 MB of tables
+_SHIM_STRINGS = 1 << 18  # a shim has 8 kB; cuDNN 7, which has no parts, has megabytes
+_CORE_STRINGS = (1 << 20, 1 << 26)  # so far its messages have come first, ahead of 20 MB of tables
+_OF_THE_CORE = ("cudnn_engines", "cudnn_heuristic")
 # In the order in which they build on each other. Convolutions and RNNs fail without these; the other parts
 # serve a few newer operations.
 _ESSENTIAL = ("graph", "ops", "cnn", "adv", "heuristic", "engines_precompiled", "engines_runtime_compiled")
@@ -27,15 +28,20 @@ class Part(Struct, frozen=True):
 
 def parts(binary: Binary, name: str) -> list[Part]:
     """What a shim or a core opens, the core first. The set differs by release, so it is read from the file."""
-    major = major_of(binary, name)
-    if not major or role(name) == "part" or (role(name) == "main" and binary.data.size > _SHIM_SIZE):
-        return []
-    found = {stem(text.decode()) for text in binary.search(_PART_NAME, ".rodata", _CORE_STRINGS)} - {stem(name)}
-    if role(name) == "core":
-        found = {part for part in found if part.startswith(("cudnn_engines", "cudnn_heuristic"))}
+    major, strings = major_of(binary, name), binary.section(".rodata")
+    found: set[str] = set()
+    if major >= 8 and role(name) == "main" and strings and strings.size <= _SHIM_STRINGS:
+        found = _named_in(binary, strings.size)
+    elif major >= 9 and role(name) == "core":
+        for limit in _CORE_STRINGS:
+            found = found or {part for part in _named_in(binary, limit) if part.startswith(_OF_THE_CORE)}
     form = "{}64_{}.dll" if name.lower().endswith(".dll") else "lib{}.so.{}"
     listed = [Part(form.format(part, major), _rank(part) < len(_ESSENTIAL)) for part in found]
     return sorted(listed, key=lambda part: (_rank(stem(part.name)), part.name))
+
+
+def _named_in(binary: Binary, limit: int) -> set[str]:
+    return {stem(text.decode()) for text in binary.search(_PART_NAME, ".rodata", limit)}
 
 
 def _rank(part: str) -> int:
