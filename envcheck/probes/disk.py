@@ -20,7 +20,7 @@ def read_bytes(path: str, limit: int = 2**16) -> bytes | None:
 
 
 def read(path: str, limit: int = 2**16) -> str:
-    return (read_bytes(path, limit) or b"").decode("utf-8-sig", "replace").replace("\r\n", "\n")
+    return (read_bytes(path, limit) or b"").decode("utf-8-sig", "replace").replace("\r\n", "\n").replace("\r", "\n")
 
 
 def names(folder: str) -> list[str]:

@@ -30,7 +30,7 @@ def pins(found):
     return [f"{entry.name}=={entry.version}" for entry in found]
 
 
-@pytest.mark.parametrize("ending", ["\n", "\r\n"])
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
 def test_the_stack_is_read_in_full(tmp_path, ending):
     metadata = (
         "Name: torch\nVersion: 2.5.1+cu124\nLicense: one\n        \n  Requires-Dist: quoted\nRequires-Python: >=3.8\n"
