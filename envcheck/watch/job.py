@@ -42,7 +42,7 @@ def run(command: Sequence[str], sample_memory: bool) -> Outcome:
     _flush()
     streams = Streams()
     try:
-        with Forwarder(command, streams.resize) as forwarder, Sampler() as sampler:
+        with Sampler() as sampler, Forwarder(command, streams.resize) as forwarder:
             started = time.monotonic()
             process = _start(command, streams)
             forwarder.follow(process)

@@ -27,10 +27,10 @@ class Launch(Struct, frozen=True):
         if "\0" in word or not word:
             return None
         if os.path.dirname(word):
-            folders, word = [os.path.dirname(word)], os.path.basename(word)
-        else:
-            folders = self.environ.get("PATH", os.defpath).split(os.pathsep)
-        return shutil.which(word, path=os.pathsep.join(self.path(folder) for folder in folders))
+            endings = ("", ".exe", ".bat", ".cmd") if sys.platform == "win32" else ("",)
+            return next(filter(None, (shutil.which(self.path(word) + ending) for ending in endings)), None)
+        folders = self.environ.get("PATH", os.defpath).split(os.pathsep)
+        return shutil.which(word, path=os.pathsep.join(map(self.path, folders)))
 
     def setting(self, **variables: str) -> "Launch":
         return replace(self, environ=self.environ | variables)

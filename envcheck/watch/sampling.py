@@ -207,7 +207,6 @@ def _sees_every_process() -> bool:
 
 
 def _ram() -> int:
-    assert sys.platform != "win32"
     return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 

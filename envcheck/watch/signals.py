@@ -7,7 +7,6 @@ witness waits in the same group: what it has seen, the job has seen too.
 
 import contextlib
 import os
-import queue
 import signal
 import subprocess
 import sys
@@ -28,6 +27,7 @@ _WITNESS = (
 class _Witness:
     def __init__(self, numbers: Sequence[int], command: Sequence[str]) -> None:
         self._process: subprocess.Popen[bytes] | None = None
+        self._unmatched: list[tuple[int, float]] = []
         script = _WITNESS % " ".join(map(str, numbers))
         with contextlib.suppress(OSError):
             # It carries the job's words, so that whoever picks processes by their command line picks both or neither.
@@ -39,18 +39,31 @@ class _Witness:
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
             )
-        self.seen()  # its traps are set once it answers
+        self._news()  # its traps are set once it answers
 
-    def seen(self) -> set[int] | None:
-        """The signals since the last call, or None when there is no witness."""
-        numbers: set[int] = set()
+    def saw(self, numbers: bytes) -> set[int]:
+        """Which of these signals, just received, it received too."""
+        news, now = self._news(), time.monotonic()
+        if news is None:  # assume that only the keyboard's signals went to everyone
+            return {signal.SIGINT, signal.SIGQUIT} if _in_foreground() else set()
+        # What it reports beyond these is kept for a moment, since envcheck's own copy may be on its way.
+        self._unmatched = [(number, at) for number, at in self._unmatched if now - at < 1] + [(n, now) for n in news]
+        both = set()
+        for number in numbers:
+            if match := next((entry for entry in self._unmatched if entry[0] == number), None):
+                self._unmatched.remove(match)
+                both.add(number)
+        return both
+
+    def _news(self) -> list[int] | None:
+        numbers: list[int] = []
         if self._process and self._process.stdin and self._process.stdout:
             with contextlib.suppress(OSError, ValueError):
                 self._process.stdin.write(b"\n")
                 for line in iter(self._process.stdout.readline, b""):
                     if line == b".\n":
                         return numbers
-                    numbers.add(int(line))
+                    numbers.append(int(line))
         return None
 
     def close(self) -> None:
@@ -66,7 +79,6 @@ class Forwarder:
         self.received: set[int] = set()
         self._command = command
         self._resize = resize
-        self._queue: queue.SimpleQueue[int | None] = queue.SimpleQueue()
         self._earlier: dict[int, Any] = {}
         self._witness: _Witness | None = None
 
@@ -80,6 +92,10 @@ class Forwarder:
         numbers = [getattr(signal, name) for name in _PASSED_ON]
         numbers = [int(number) for number in numbers if signal.getsignal(number) != signal.SIG_IGN]
         self._witness = _Witness(numbers, self._command)
+        # A handler runs only once the main thread wakes, and the kernel may give a signal to any thread.
+        self._arrivals, self._wakeup = os.pipe()
+        os.set_blocking(self._wakeup, False)
+        self._earlier_wakeup = signal.set_wakeup_fd(self._wakeup, warn_on_full_buffer=False)
         self._catch([*numbers, signal.SIGWINCH, signal.SIGCONT])
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # were it ignored, the exit status would be lost
         return self
@@ -87,8 +103,9 @@ class Forwarder:
     def __exit__(self, *_: object) -> None:
         for number, handler in self._earlier.items():
             signal.signal(number, handler)
-        self._queue.put(None)
         if self._witness:
+            signal.set_wakeup_fd(self._earlier_wakeup)
+            os.close(self._wakeup)
             self._witness.close()
 
     def follow(self, job: "subprocess.Popen[bytes]") -> None:
@@ -97,30 +114,19 @@ class Forwarder:
                 threading.Thread(target=self._pass_on, args=(job, self._witness), daemon=True).start()
 
     def _catch(self, numbers: Sequence[int]) -> None:
-        def note(number: int, _: object) -> None:
-            self.received.add(number)
-            self._queue.put(number)
-
-        self._earlier = {number: signal.signal(number, note) for number in numbers}
+        self._earlier = {number: signal.signal(number, lambda got, _: self.received.add(got)) for number in numbers}
 
     def _pass_on(self, job: "subprocess.Popen[bytes]", witness: _Witness) -> None:
-        assert sys.platform != "win32"
-        while (first := self._queue.get()) is not None:
-            time.sleep(_SETTLE)
-            seen = witness.seen()
-            if seen is None:  # assume that only the keyboard's signals went to everyone
-                seen = {signal.SIGINT, signal.SIGQUIT} if _in_foreground() else set()
-            elif seen:
-                time.sleep(_SETTLE)  # envcheck's own copy of what the witness saw may still be on its way
-            batch = [first, *(self._queue.get() for _ in range(self._queue.qsize()))]
-            for number in dict.fromkeys(batch):
-                if number is None or job.returncode is not None:
-                    return
-                with contextlib.suppress(OSError):
-                    self._deliver(job.pid, number, number in seen)
+        with open(self._arrivals, "rb", buffering=0) as arrivals:
+            while numbers := arrivals.read(256):
+                time.sleep(_SETTLE)
+                to_everyone = witness.saw(numbers)
+                for number in dict.fromkeys(numbers):
+                    with contextlib.suppress(OSError):
+                        if job.returncode is None:
+                            self._deliver(job.pid, number, number in to_everyone)
 
     def _deliver(self, pid: int, number: int, to_everyone: bool) -> None:
-        assert sys.platform != "win32"
         group = os.getpgid(pid)
         if number in (signal.SIGWINCH, signal.SIGCONT):
             # The job's processes heard of it before their pseudo-terminal had the new size.
@@ -133,7 +139,6 @@ class Forwarder:
 
 
 def _in_foreground() -> bool:
-    assert sys.platform != "win32"
     with contextlib.suppress(OSError), open("/dev/tty", "rb", buffering=0) as terminal:
         return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
     return False

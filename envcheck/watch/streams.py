@@ -166,7 +166,6 @@ class _Relayed:
 
 def _pseudo_terminal(like: int) -> tuple[int, int]:
     """It is nobody's controlling terminal: keys, job control and /dev/tty stay with the real one."""
-    assert sys.platform != "win32"
     import termios
 
     modes = termios.tcgetattr(like)

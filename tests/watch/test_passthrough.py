@@ -151,6 +151,14 @@ def test_a_job_that_left_the_group_still_hears_what_is_sent_to_it(watch):
     assert process.stdout.readline() == b"got it\n"
 
 
+def test_a_signal_that_came_while_envcheck_was_stopped_is_passed_on(watch):
+    process = watch(COUNTS_SIGNALS.format(number=int(signal.SIGTERM)))
+    process.stdout.readline()
+    for number in (signal.SIGSTOP, signal.SIGTERM, signal.SIGCONT):
+        process.send_signal(number)
+    assert process.stdout.readline() == b"got it\n"
+
+
 def test_nohup_is_inherited(watch):
     job = "import signal; print(signal.getsignal(signal.SIGHUP) == signal.SIG_IGN)"
     assert watch(job, before=["nohup"]).communicate()[0] == b"True\n"
