@@ -26,7 +26,7 @@ READ_LINES = "import sys\nfor _ in open(sys.argv[1], errors='replace'): pass"
 def training(chance: random.Random) -> str:
     return "".join(
         f"2026-03-04 09:15:{step % 60:02d},{step % 999:03d} [rank{step % 8}] INFO epoch 3 step {step}"
-        f" loss {chance.random():.4f} error rate {chance.random():.3f} lr 3.0e-4 GPU memory {chance.randrange(24000)} MiB\n"
+        f" loss {chance.random():.4f} error rate {chance.random():.3f} GPU memory {chance.randrange(24000)} MiB\n"
         for step in range(20_000)
     )
 

@@ -10,19 +10,20 @@ from envcheck import rules
 from envcheck.check.pipeline import judge
 from envcheck.check.settings import Settings, replaying
 from envcheck.frameworks import releases
-from envcheck.logs import reading
+from envcheck.logs import reading, symptoms
 from envcheck.logs.catalogue import Catalogue
 from envcheck.logs.decoding import Decoder
 from envcheck.logs.scanning import Scan
 from envcheck.model.errors import InputError
 from envcheck.model.needs import Needs
-from envcheck.model.observations import Symptom
 from envcheck.model.report import Report
 from envcheck.model.sizes import MIB
 from envcheck.model.snapshot import Snapshot
 
 MOST_KEPT = 8 * MIB  # characters; a report of a thousand machines packs into far less
 
+# Mere warnings, since they may be deliberate; but they do explain why a program found no GPU.
+_DISABLING = ("cpu-only-build", "os-unsupported", "package-conflict")
 _JSON_REPORT = re.compile(r'\{\s{0,40}"schema": ?\d{1,9},\s{0,40}"envcheck":')
 
 
@@ -74,29 +75,17 @@ def _observed(snapshot: Snapshot, scans: list[Scan], settings: Settings, saved: 
     found = [finding for finding in verdict.findings if finding.severity == "error" or finding.code in _DISABLING]
     seen = reading.observations(scans, snapshot, [finding.code for finding in found])
     earlier = snapshot.observations
-    told = {symptom.code for symptom in earlier.symptoms}
-    news = [each for each in seen.symptoms if each.code not in told and not (saved and _is_own_words(each, saved))]
+    told = {symptom.code for symptom in earlier.symptoms} | (_own_words(saved, settings) if saved else set())
+    news = [each for each in seen.symptoms if each.code not in told]
     return replace(
         snapshot, observations=replace(earlier, symptoms=(*earlier.symptoms, *news), logs=earlier.logs + seen.logs)
     )
 
 
-# Mere warnings, since they may be deliberate; but they do explain why a program found no GPU.
-_DISABLING = ("cpu-only-build", "os-unsupported", "package-conflict")
-
-
-def _is_own_words(symptom: Symptom, saved: Report) -> bool:
-    """Whether the deciding line is one that envcheck wrote in the readable part of the report."""
-
-    def letters(text: str) -> str:
-        return re.sub(r"[\W_]", "", text)
-
-    quote = letters(symptom.evidence[0])
-    for finding in (*saved.findings, *saved.waived):
-        sentences = map(letters, (finding.message, *finding.evidence, *(fix.summary for fix in finding.fixes)))
-        if any(len(sentence) > 20 and sentence[:60] in quote for sentence in sentences):
-            return True
-    return False
+def _own_words(saved: Report, settings: Settings) -> set[str]:
+    """The codes that the readable part of a report would raise, since envcheck's sentences quote errors."""
+    sentences = (line for finding in (*saved.findings, *saved.waived) for line in (finding.message, *finding.evidence))
+    return {symptom.code for symptom in symptoms("\n".join(sentences), "", settings.matrices)[0]}
 
 
 def _keeping_reports(blocks: Iterable[str], kept: list[str]) -> Iterator[str]:

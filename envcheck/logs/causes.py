@@ -87,7 +87,7 @@ def _symptoms_of(causes: list[Cause], scan: Scan, facts: dict[str, str], tags: s
         fixes = advice.fixes(row.advice or (row.code,), scan.catalogue.advice, values, tags)
         return Symptom(
             row.code,
-            message[:1].upper() + message[1:] if row.message.startswith("{title}") else message,
+            message,
             advice.fill(row.subject, values) or framework or "program",
             row.severity,
             (*quoted, *account.evidence),
@@ -104,7 +104,7 @@ _CROWDED = Signature(
     code="gpu-memory-held",
     severity="warning",
     match=(),
-    message="Other processes hold about {others} of the GPU's {total}; without them the allocation would have fitted",
+    message="other processes hold about {others} of the GPU's {total}; without them the allocation would have fitted",
 )
 
 

@@ -2,22 +2,22 @@
 
 import html
 import re
+from itertools import pairwise
 
 # The escape character is often lost, or spelled out, on the way to a bug report.
 _COLOUR = re.compile(r"\x1b(?:\[[0-?]{0,40}[ -/]?[@-~]|\][^\x07\x1b\n]{0,300}(?:\x07|\x1b\\)|[()][A-Z0-9]|[=>@-Z])")
 _SPELLED_COLOUR = re.compile(r"(?:\\x1b|\\u001b|\\033|\\e|\^\[|[\ufffd␛←])?\[[0-9]{1,2}(?:;[0-9]{1,3}){0,5}m")
-_HAS_SPELLED_COLOUR = re.compile(r"\[(?:0|00|39)m")
 _ENTITY = re.compile(r"&(?:quot|apos|amp|lt|gt|nbsp|#[0-9]{2,3}|#x2[0-9a-f]);")
 # Not the \n of C:\new or \nvidia: what follows a spelled line break is indented, capitalised or a logger's name.
 _SPELLED_BREAK = re.compile(r"(?:\\r)?\\n(?=[\sA-Z0-9\\\"'\[(]|torch|tensorflow|$)|(?<=[.:])\\n|<br ?/?>")
-_SPELLED_QUOTE = re.compile(r"\\+(?=[\"'])")
-_BLANKS = re.compile(r"[ \t\x00-\x08\x0b\x0c\x0e-\x1f\x7f\xa0\u2000-\u200f\u3000\ufeff│┃]{2,}|[^\S \r\n]|[\ufeff│┃]")
+_SPELLED_QUOTE = re.compile(r"\\{1,15}(?=[\"'])")
+_BLANKS = "\t\x07\x08\x0b\x0c\x1b\x85\xa0\u2002\u2003\u2009\u200b\u2028\u202f\u3000\ufeff│┃"
 
 _TIME = r"\d\d?:\d\d:\d\d(?:[.,:]\d+)?"
 _DATE = r"(?:\d{4}[-/.]\d\d[-/.]\d\d|\d\d[-/]\d\d(?:[-/]\d{2,4})?|[A-Z][a-z]{2} \d\d?)"
 _PREFIXES = (
     r">+",  # quoted
-    r"E(?= {3})",  # pytest
+    r"E(?= (?!tensorflow|external))",  # pytest
     rf"[A-Z][a-z]{{2}} \d\d? {_TIME} \S+ \S+:",  # syslog
     rf"\[?(?:{_DATE}[ T_-])?{_TIME}(?:Z| ?[+-]\d\d:?\d\d)?\]?:?(?: (?:stdout|stderr) [FP])?",
     rf"(?:ERROR|WARNING|INFO|DEBUG) {_DATE} {_TIME}(?: \[?[\w./]+:\d+\])?",  # vLLM
@@ -30,9 +30,10 @@ _PREFIXES = (
     r"#\d+ \d+\.\d+(?= )",  # docker build
     r"[a-z][\w.-]{0,60}[-_]\d+ \|(?= )|[a-z][\w.-]{0,60}[-_][a-z]+ \|(?! ?v?\d+\.\d)",  # docker compose
 )
-_PREFIX = re.compile(rf"^ ?(?:(?:{'|'.join(_PREFIXES)}) ?){{0,6}}", re.MULTILINE)
-_LINE_END = re.compile(r"[ \r]\r*(?=\n)")
+_PREFIX = re.compile(rf"\n ?(?:(?:{'|'.join(_PREFIXES)}) ?){{0,6}}")
 
+_CONSOLE_WIDTHS = (79, 80, 119, 120)
+_WORD_END = re.compile(r"[\w.+-]+")
 _SAME_LENGTH = {
     **dict.fromkeys('"`*‘’“”´„«»', "'"),
     "\\": "/",
@@ -44,21 +45,38 @@ _SAME_LENGTH = {
     "–": "-",
     "‑": "-",
 }
-_NOT_LETTERS = bytes(byte | 32 if chr(byte).isalpha() and byte < 128 else 32 for byte in range(256))
 
 
 def uncolour(text: str) -> str:
     if "\x1b" in text:
         text = _COLOUR.sub("", text)
-    return _SPELLED_COLOUR.sub("", text) if _HAS_SPELLED_COLOUR.search(text) else text
+    return _SPELLED_COLOUR.sub("", text) if "[0m" in text or "[00m" in text or "[39m" in text else text
 
 
 def clean(text: str) -> str:
     """Of uncoloured text. "\\n" stays the end of a line in the file; "\\r" is any other break, as in a progress bar."""
+    text = _mend_cut_words(text)
     text = _ENTITY.sub(lambda found: html.unescape(found[0]).replace("\n", "\r"), text)
-    text = _SPELLED_QUOTE.sub("", _SPELLED_BREAK.sub("\r", text))
-    text = re.sub(r"\r{2,}", "\r", _BLANKS.sub(" ", text))
-    return _PREFIX.sub("", _LINE_END.sub("", text))
+    if "\\" in text or "<br" in text:
+        text = _SPELLED_QUOTE.sub("", _SPELLED_BREAK.sub("\r", text))
+    for blank in _BLANKS:
+        text = text.replace(blank, " ")
+    text = re.sub("\r\r+", "\r", re.sub("  +", " ", text)).replace("\r\n", "\n").replace(" \n", "\n")
+    return _PREFIX.sub("\n", "\n" + text)[1:]
+
+
+def _mend_cut_words(text: str) -> str:
+    """A console cuts every long line at one column, even inside a number. The break moves to the end of that word."""
+    lines = text.replace("\r\n", "\n").split("\n")
+    width = max(map(len, lines))
+    # Lines that start alike and are equally long are one message repeated.
+    cuts = [at for at, (line, rest) in enumerate(pairwise(lines)) if len(line) == width and line[:4] != rest[:4]]
+    if width < 60 or not (width in _CONSOLE_WIDTHS or len(cuts) >= 3):
+        return text
+    for at in cuts:
+        if lines[at][-1:].strip() and (tail := _WORD_END.match(lines[at + 1])):
+            lines[at], lines[at + 1] = lines[at] + tail[0], lines[at + 1][tail.end() :]
+    return "\n".join(lines)
 
 
 def fold(text: str) -> str:
@@ -73,34 +91,3 @@ def squeeze(folded: str) -> str:
     for character in " \n\r'":
         folded = folded.replace(character, "")
     return folded
-
-
-def words(text: str) -> set[bytes]:
-    """Runs of ASCII letters in lower case. However long a log is, it has few distinct ones."""
-    return set(text.encode("ascii", "replace").translate(_NOT_LETTERS).split())
-
-
-class Vocabulary:
-    """The distinct words of a block, in which a message can be ruled out far faster than in the block itself."""
-
-    def __init__(self, text: str) -> None:
-        self.words = words(text)
-        self.foreign = "" if text.isascii() else text.lower()
-        self._joined = b" ".join(self.words)
-        self._known: dict[bytes, bool] = {}
-
-    def __contains__(self, word: bytes) -> bool:
-        """Also as part of a longer word."""
-        if word not in self._known:
-            self._known[word] = word in self.words or word in self._joined
-        return self._known[word]
-
-    def has(self, phrase: set[bytes]) -> bool:
-        """One word of a long phrase may be broken by a wrap."""
-        spare = len(phrase) > 3
-        for word in phrase:
-            if word not in self:
-                if not spare:
-                    return False
-                spare = False
-        return True

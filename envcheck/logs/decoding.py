@@ -25,7 +25,7 @@ _CONTAINERS = {
 # Terminals use the bell, backspace, the line controls, the two shifts and escape.
 _CONTROL = re.compile("[\x01-\x06\x10-\x1a\x1c-\x1f]")
 _CODE_PAGES = ("gb18030", "cp950", "cp932", "cp949", "cp1251", "cp866", "cp1252", "cp850", "cp1250", "cp1254")
-_LONE_HIGH_BYTE = re.compile(rb"(?<![\x80-\xff])[\x80-\xff](?![\x80-\xff]|[0-9][\x81-\xfe][0-9])")
+_ACCENTS = re.compile(rb"(?<=[A-Za-z])[\x80-\xff]{1,2}(?![\x80-\xff])|(?<![\x80-\xff])[\x80-\xff](?=[a-z ])")
 _HIGH_BYTES = bytes(range(0x80, 0x100))
 _ESCAPED_BYTES = re.compile(r"(?:\\x[89a-f][0-9a-f]){4,}")
 _SAMPLE = 64 * 1024
@@ -69,7 +69,7 @@ class Decoder:
         high = len(sample) - len(sample.translate(None, _HIGH_BYTES))
         if _damage(sample, "utf-8") * 5 < high:
             return "utf-8"
-        if len(_LONE_HIGH_BYTE.findall(sample)) * 3 > high:
+        if sum(map(len, _ACCENTS.findall(sample))) * 2 > high:
             return "cp1252"
         if _damage(sample, "gb18030") * 50 < high:
             return "gb18030"

@@ -1,6 +1,7 @@
 """What a scan amounts to: the tags that hold for the log, and the facts that it states without contradiction."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from functools import cached_property
 
 from envcheck.logs.catalogue import Wording
 from envcheck.logs.scanning import Scan, Sighting
@@ -23,12 +24,15 @@ class Evidence:
         self.matrices = self._catalogue.matrices
         self.tags = {clue.tag for clue in self._catalogue.clues for scan in scans if scan.sightings(clue)} - {""}
 
-    def sightings(self) -> Iterator[tuple[Wording, Sighting, str]]:
+    @cached_property
+    def sightings(self) -> list[tuple[Wording, Sighting, str]]:
         """Each with its place, the most trusted wording first."""
-        for row in (*self._catalogue.clues, *self._catalogue.signatures):
-            for scan in self.scans:
-                for sighting in scan.sightings(row):
-                    yield row, sighting, self.place(scan, sighting.line)
+        return [
+            (row, sighting, self.place(scan, sighting.line))
+            for row in (*self._catalogue.clues, *self._catalogue.signatures)
+            for scan in self.scans
+            for sighting in scan.sightings(row)
+        ]
 
     def place(self, scan: Scan, line: int) -> str:
         return f"line {line} of {scan.name}" if len(self.scans) > 1 else f"line {line} of the log"
@@ -37,7 +41,7 @@ class Evidence:
         """From the most trusted wording that has it. Two runs in one log may differ, and then neither is believed."""
         stated = [
             (row, sighting.values[field], place)
-            for row, sighting, place in self.sightings()
+            for row, sighting, place in self.sightings
             if field in sighting.values and framework in (None, sighting.values.get("framework"))
         ]
         if not stated:

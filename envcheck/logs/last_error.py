@@ -6,21 +6,21 @@ from collections import deque
 from msgspec import Struct
 
 from envcheck.logs.catalogue import Catalogue
-from envcheck.logs.cleaning import Vocabulary, squeeze
+from envcheck.logs.cleaning import squeeze
 from envcheck.logs.passages import Passage
 from envcheck.logs.patterns import pattern
 
 _RAISED = re.compile(
-    r"(?<![\w.])(?:[A-Za-z_][\w.]{0,100})?(?:Error|Exception|EnforceNotMet|NotFound|Failed|Failure)(?<!\WError)(?<!^Error)"
-    r"(?<!\WFailed)(?::\s{0,3}\S|$)|KeyboardInterrupt|\((?:InvalidArgument|PreconditionNotMet|External|Fatal)\)",
+    r"(?<![\w.])(?:[A-Za-z_][\w.]{0,100})?(?:Error|Exception|EnforceNotMet|NotFound|Failed|Failure)"
+    r"(?<!\bError)(?<!\bFailed)(?<!\bFailure)(?::\s{0,3}\S|$)"
+    r"|KeyboardInterrupt|\((?:InvalidArgument|PreconditionNotMet|External|Fatal)\)",
     re.MULTILINE,
 )
 _LOGGED = re.compile(
     r"\b(?:[Ee]rror|ERROR|[Ff]atal|FATAL)(?: ?:|\]| \()|\[E\]|\b[EF] (?:tensorflow|external)/|Check failed"
     r"|Segmentation fault|core dumped|\bKilled\b|Assertion .{0,200}failed"
 )
-_HINTS = (b"error", b"exception", b"fatal", b"failed", b"fault", b"killed", b"dumped", b"enforcenotmet", b"interrupt")
-_QUICK = re.compile(r"(?:rror|ROR|xception|atal|TAL|NotMet) ?[:\]\r\n]|failed|fault|Killed|dumped|Interrupt")
+_HINTS = ("rror:", "rror\n", "rror\r", "ERROR", "xception", "NotMet", "atal", "failed", " fault", "Killed", "dumped")
 _KEPT = 3
 _CONTINUATION = 5000  # TensorFlow puts a whole stack between an exception and its message
 _MOST_LINES = 500
@@ -42,9 +42,9 @@ class LastError:
         self._passages: deque[Passage] = deque(maxlen=_KEPT)
         self._first: Passage | None = None
 
-    def offer(self, passage: Passage, vocabulary: Vocabulary) -> None:
+    def offer(self, passage: Passage) -> None:
         self._first = self._first or passage
-        if passage.at_end or (any(hint in vocabulary for hint in _HINTS) and _QUICK.search(passage.raw)):
+        if passage.at_end or any(hint in passage.raw for hint in _HINTS):
             self._passages.append(passage)
 
     def find(self) -> ErrorLine | None:
@@ -54,8 +54,8 @@ class LastError:
                     left, right = passage.line_around(*found.span())
                     if not self._is_noise(passage.folded[left:right]):
                         line, text = passage.line_number(found.start()), passage.quote(*found.span())
-                        message = passage.folded[found.start() : right + _CONTINUATION]
-                        return ErrorLine(line, text, expression is _RAISED, self._is_known(message))
+                        known = self._is_known(passage.folded, found.start(), right)
+                        return ErrorLine(line, text, expression is _RAISED, known)
         return None
 
     def harmless(self) -> tuple[str, ...]:
@@ -68,7 +68,10 @@ class LastError:
         squeezed = squeeze(line)
         return any(sought.possible(squeezed) and sought.search(line) for sought, _ in self._noise)
 
-    def _is_known(self, message: str) -> bool:
+    def _is_known(self, folded: str, start: int, end: int) -> bool:
+        """A vague signature counts only on the error's own line: further on, it is more likely its echo."""
+        line, message = folded[start:end], folded[start : end + _CONTINUATION]
         squeezed = squeeze(message)
-        matches = ((row, sought.search(message)) for row, sought in self._known if sought.possible(squeezed))
+        possible = ((row, sought) for row, sought in self._known if sought.possible(squeezed))
+        matches = ((row, sought.search(message if row.certainty == "sure" else line)) for row, sought in possible)
         return any(found and row.admits(found.groupdict()) for row, found in matches)

@@ -49,7 +49,7 @@ def _gpus(evidence: Evidence, with_usage: bool) -> tuple[Gpu, ...]:
     for scan in evidence.scans:
         gpus = _tabulated(evidence, scan, with_usage) | gpus
     tabulated = bool(gpus)
-    for _, sighting, place in evidence.sightings():
+    for _, sighting, place in evidence.sightings:
         stated = _stated(sighting.values, place)
         if not stated:
             continue

@@ -14,6 +14,7 @@ from envcheck.model.packages import Build, Distribution, Interpreter, Kernels, O
 from envcheck.model.versions import shorten
 
 _OTHER_ACCELERATORS = ("rocm", "xpu", "npu")
+_FOR_GPU = re.compile("-(?:gpu|cu)")
 _PART = re.compile(r"-(?:intel|macos|base|aws|aarch64)$")  # what plain `tensorflow` installs on some platforms
 
 
@@ -58,7 +59,7 @@ def _listed(evidence: Evidence) -> dict[str, Listed]:
 
 def _build(name: str, evidence: Evidence, listed: dict[str, Listed]) -> Build | None:
     rows = [row for row in listed.values() if installs(row.name) == name]
-    row = max(rows, key=lambda row: bool(re.search("gpu|cu", row.name)), default=None)
+    row = max(rows, key=lambda row: bool(_FOR_GPU.search(row.name)), default=None)
     running = evidence.fact(name)
     if not (row or running.value or name in evidence.tags):
         return None
@@ -111,7 +112,9 @@ def _cudnn(version: Fact[str]) -> Fact[tuple[Library, ...]]:
 
 def _of_interest(builds: list[Build], evidence: Evidence) -> list[Build]:
     """A package list holds frameworks that the program never imports, and nothing about them is its trouble."""
-    return [build for build in builds if build.name in evidence.tags] or builds
+    running = [build for build in builds if build.name in evidence.tags]
+    chosen = [build for build in builds if build.accelerator.value or _FOR_GPU.search(build.distribution)]
+    return running or chosen or builds[:1]
 
 
 def _is_released(version: str) -> bool:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 from functools import cached_property
+from string import ascii_letters
 
 from envcheck.logs import cleaning
 
@@ -43,6 +44,9 @@ class Passage:
         start, end = self._margins
         first, tail = len(cleaning.clean(self.raw[:start])), len(cleaning.clean(self.raw[end:]))
         return range(first - 200, len(self.text) - tail + 200)
+
+    def without_cut_words(self) -> str:
+        return self.raw[self.raw.find(" ", 0, 100) + 1 :].rstrip(ascii_letters)
 
     def owns(self, offset: int) -> bool:
         return offset in self._own

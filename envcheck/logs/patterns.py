@@ -14,6 +14,7 @@ from collections.abc import Iterator
 from functools import cache, cached_property
 
 from envcheck.logs import cleaning
+from envcheck.logs.vocabulary import SHORT, Vocabulary, words
 
 _END = r"(?![a-z0-9])"
 _VERSION = r"\d{1,5}(?:\.\d{1,5}){0,3}"
@@ -66,6 +67,12 @@ FIELDS = {
     ),
 }
 
+# One of these is in any value of the field.
+_WORDS_OF = {
+    "gpu": "nvidia geforce tesla quadro grid titan rtx gtx",
+    "cuda_library": "so dll dylib",
+}
+
 _SPACE = r"[\s']{0,6}"
 _GAP = r".{0,200}?"
 _MOST_GAPS = 2
@@ -88,10 +95,10 @@ class Pattern:
             raise ValueError(f"a pattern is not empty, and has at most {_MOST_GAPS} gaps")
         self.foreign = "" if template.isascii() else max(_FOREIGN.findall(cleaning.fold(template)), key=len, default="")
 
-    def plausible(self, vocabulary: cleaning.Vocabulary) -> bool:
+    def plausible(self, vocabulary: Vocabulary) -> bool:
         """A quick test for the bulk of a long log."""
         if self.foreign:
-            return self.foreign[1:] in vocabulary.foreign
+            return all(each.isascii() or each in vocabulary.characters for each in self.foreign)
         return bool(self._words) and all(any(map(vocabulary.has, choices)) for choices in self._words)
 
     def possible(self, squeezed: str) -> bool:
@@ -112,7 +119,11 @@ class Pattern:
 
     @cached_property
     def _words(self) -> list[list[set[bytes]]]:
-        return [list(map(cleaning.words, choices)) for choices in self._choices]
+        """Where a choice is part of a word, as in _Z{N|NK}, short pieces are no words of the log."""
+        least = SHORT if re.search(r"\w\{|\}[\w{]", self.template) else 1
+        groups = self._choices + [_WORDS_OF[field].split() for field in self.fields if field in _WORDS_OF]
+        phrases = [[{word for word in words(choice) if len(word) >= least} for choice in group] for group in groups]
+        return [group for group in phrases if all(group)]
 
     def finditer(self, folded: str) -> Iterator[re.Match[str]]:
         return self._expression.finditer(folded)

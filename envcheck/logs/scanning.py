@@ -1,20 +1,22 @@
 """One pass over a log, which keeps only a bounded account of what was seen in it."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from msgspec import Struct
 
-from envcheck.logs import cleaning
 from envcheck.logs.catalogue import Catalogue, Wording
 from envcheck.logs.last_error import ErrorLine, LastError
 from envcheck.logs.passages import Passage, passages
 from envcheck.logs.patterns import Pattern, pattern
 from envcheck.logs.tables import Tables
+from envcheck.logs.vocabulary import Vocabulary
 
 NEAR = 600
 BEFORE, AFTER = 4000, 3000
 MOST_SIGHTINGS = 16  # of one row
+MOST_REPEATS = 200  # of one row; after so many, the rest of the log has nothing to add to it
 MOST_TRIES = 200  # of one pattern in one passage
 
 # IPython and rich print the numbered source around a frame, with the messages of branches that were not taken.
@@ -40,6 +42,7 @@ class Scan:
         self.harmless: tuple[str, ...] = ()
         self.empty = True
         self._sightings: dict[int, list[Sighting]] = {}
+        self._repeats: Counter[int] = Counter()
 
     def sightings(self, row: Wording) -> list[Sighting]:
         return sorted(self._sightings.get(id(row), ()), key=lambda sighting: sighting.line)
@@ -47,20 +50,27 @@ class Scan:
     def read(self, blocks: Iterable[str]) -> "Scan":
         errors = LastError(self.catalogue)
         wanted = [(row, pattern(template)) for row in self.catalogue.wordings for template in row.match]
+        screened, plausible = Vocabulary(""), wanted[:0]
         for passage in passages(blocks):
             self.empty = self.empty and not passage.raw.strip()
-            vocabulary = cleaning.Vocabulary(passage.raw)
-            for row, sought in wanted:
-                if (passage.at_end or sought.plausible(vocabulary)) and self._has_room(row, sought):
+            vocabulary = Vocabulary(passage.raw if passage.at_end else passage.without_cut_words())
+            if not (passage.at_end or vocabulary.within(screened)):
+                screened, plausible = (
+                    vocabulary,
+                    [(row, sought) for row, sought in wanted if sought.plausible(vocabulary)],
+                )
+            for row, sought in wanted if passage.at_end else plausible:
+                if self._has_room(row, sought):
                     self._look(row, sought, passage)
             self.tables.read(passage, vocabulary.words)
-            errors.offer(passage, vocabulary)
+            errors.offer(passage)
         self.last_error, self.harmless = errors.find(), errors.harmless()
         return self
 
     def _has_room(self, row: Wording, sought: Pattern) -> bool:
         """Once is enough for a wording without fields: every rank and every retry says the same."""
-        return len(self._sightings.get(id(row), ())) < (MOST_SIGHTINGS if sought.fields or row.details else 1)
+        room = MOST_SIGHTINGS if sought.fields or row.details else 1
+        return len(self._sightings.get(id(row), ())) < room and self._repeats[id(row)] < MOST_REPEATS
 
     def _look(self, row: Wording, sought: Pattern, passage: Passage) -> None:
         if not sought.possible(passage.squeezed):
@@ -73,6 +83,7 @@ class Scan:
             values = _values(row, passage, found)
             if not row.admits(values):
                 continue
+            self._repeats[id(row)] += 1
             kept = self._sightings.setdefault(id(row), [])
             if all(values != sighting.values for sighting in kept):
                 start, end = found.span()
