@@ -4,7 +4,6 @@ import os
 import re
 import stat
 from collections.abc import Iterator, Mapping
-from fnmatch import fnmatchcase
 
 from msgspec import Struct
 
@@ -33,7 +32,7 @@ def read_bytes(path: str, limit: int = MIB) -> bytes:
 
 
 def read_text(path: str, limit: int = MIB) -> str:
-    return read_bytes(path, limit).decode("utf-8", "replace").replace("\r\n", "\n")
+    return read_bytes(path, limit).decode("utf-8", "replace").replace("\r\n", "\n").replace("\r", "\n")
 
 
 def assigned(source: str, name: str) -> str | None:
@@ -108,7 +107,7 @@ class Site:
         return self._listings[folder]
 
     def glob(self, folder: str, pattern: str) -> list[str]:
-        """What exists under a folder that may itself have wildcards in its name. Parts are separated by "/"."""
+        """What exists under a folder that may itself have wildcards in its name. Only "*" and "/" are special."""
         paths = [folder]
         for part in pattern.split("/"):
             paths = [os.path.join(path, name) for path in paths for name in self._names(path, part)]
@@ -117,8 +116,8 @@ class Site:
     def _names(self, folder: str, pattern: str) -> list[str]:
         if "*" not in pattern:
             return [pattern] if os.path.exists(os.path.join(folder, pattern)) else []
-        start = pattern.partition("*")[0]
-        return [name for name in self.listing(folder) if name.startswith(start) and fnmatchcase(name, pattern)]
+        parts = pattern.split("*")
+        return [name for name in self.listing(folder) if _has_parts(name, parts)]
 
     def search(self, *patterns: str) -> Iterator[str]:
         """Matches in each entry of sys.path, in import order."""
@@ -154,6 +153,18 @@ class Site:
 
     def cudnn_name(self, major: str) -> str:
         return f"cudnn64_{major}.dll" if self.windows else f"libcudnn.so.{major}"
+
+
+def _has_parts(name: str, parts: list[str]) -> bool:
+    """`fnmatch` would compile an expression for each pattern, which takes longer than all the matching."""
+    if not name.startswith(parts[0]):
+        return False
+    rest = name[len(parts[0]) :]
+    for part in parts[1:-1]:
+        if part not in rest:
+            return False
+        rest = rest[rest.index(part) + len(part) :]
+    return rest.endswith(parts[-1])
 
 
 def _editable(finder: str, package: str) -> str | None:

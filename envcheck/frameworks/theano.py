@@ -69,6 +69,8 @@ def read(package: Package) -> Build:
     old_back_end = device.startswith("gpu")
     if old_back_end and not older(build.version, "1.0"):
         return replace(build, damage=f"refuses {source}: since 1.0 the GPU is called cuda")
+    if device != "cpu" and not device.startswith(("cuda", "gpu", "opencl")):
+        return replace(build, damage=f"refuses {source}: a device is cpu, cuda or cuda and a number, without quotes")
     if device.startswith("opencl"):
         return reading.without_cuda(build, "opencl", source)
     if not old_back_end and "cuda" not in device + settings.get("init_gpu_device", "") + settings.get("contexts", ""):

@@ -97,44 +97,40 @@ def _cxx11_abi(package: Package) -> Fact[bool]:
 def plan(package: Package, build: Build) -> LoadPlan:
     if package.site.windows:
         return _windows_plan(package, build)
-    dependencies = _library(package, "torch_global_deps")
-    first = [Load(dependencies)] if dependencies else []
-    preloads = _preloads(package, build) if build.cuda.value else []
-    module = package.binary("_C.*")
+    dependencies, module = _library(package, "torch_global_deps"), package.binary("_C.*")
     linalg = _library(package, "torch_cuda_linalg")
-    steps: list[Load | Preload] = [
-        *first,
-        *preloads,
-        *([Load(module)] if module else []),
-        *([Load(linalg, "optional")] if linalg else []),
-    ]
+    steps: list[Load | Preload] = [Load(dependencies)] if dependencies else []
+    if build.cuda.value:
+        rescued = _runtime_is_elsewhere(package)
+        preloads = _preloads(package, build.cuda.value, rescued)
+        steps = [*preloads, *steps] if rescued else [*steps, *preloads]
+    steps += [Load(module)] if module else []
+    steps += [Load(linalg, "optional")] if linalg else []
     return LoadPlan(tuple(steps))
 
 
-def _preloads(package: Package, build: Build) -> list[Preload]:
+def _runtime_is_elsewhere(package: Package) -> bool:
+    """The RPATH only reaches wheels beside torch. Otherwise the first load fails, and is tried again after preloads."""
+    found = list(package.site.search("nvidia/*/lib/libcudart.so.*"))
+    return bool(found) and not any(path.startswith(package.path("../nvidia")) for path in found)
+
+
+def _preloads(package: Package, cuda: str, after_failure: bool) -> list[Preload]:
     """Which wheels a release preloads, and when, is read from its own start-up code."""
     start_up = package.text("__init__.py")[0].partition("def _preload_cuda_deps")[2].partition("torch._C import")[0]
-    patterns = re.findall(r"""["'](\w+)["'][,:] ["'](lib[-\w]+\.so[^"']*)["']""", start_up)
-    success, _, _ = start_up.partition("def _load_global_deps")[2].partition("except OSError")
-    if not _runtime_is_elsewhere(package, patterns):
-        # Short of a failure, a release preloads everything, the few that it names, or nothing.
-        named = [(folder, name) for folder, name in patterns if f'"{folder}", "{name}"' in success]
-        patterns = patterns if re.search(r"_preload_cuda_deps\((?![\"'])", success) else named
-    line = f"cu{(build.cuda.value or '').partition('.')[0]}"
-    paths = (
-        next(
-            package.site.search(f"nvidia/{folder}/lib/{name}", f"nvidia/{line}/lib/{name}", f"{folder}/lib/{name}"), ""
-        )
-        for folder, name in dict.fromkeys(patterns)
-    )
-    return [Preload(path) for path in paths if path]
-
-
-def _runtime_is_elsewhere(package: Package, patterns: list[tuple[str, str]]) -> bool:
-    """The RPATH only reaches wheels beside torch. With them in another entry of sys.path, the first load fails."""
-    runtime = ("nvidia/*/lib/libcudart.so.*",) if patterns else ()
-    found = list(package.site.search(*runtime))
-    return bool(found) and not any(path.startswith(package.path("../nvidia")) for path in found)
+    patterns = re.findall(r"""["'](\w+)["'][,:] ["'](lib[-\w]+\.so[.*\d]*)""", start_up)
+    success = start_up.partition("def _load_global_deps")[2].partition("except OSError")[0]
+    if not after_failure and not re.search(r"_preload_cuda_deps\((?![\"'])", success):
+        patterns = [(folder, name) for folder, name in patterns if f'"{folder}", "{name}' in success]
+    linked = {name.partition(".")[0]: name for name in reading.needed(_library(package, "torch_cuda"))}
+    preloads = []
+    for folder, pattern in dict.fromkeys(patterns):
+        # The pattern also matches what another CUDA's wheels left there, which loads but is never called.
+        name = linked.get(pattern.partition(".")[0], pattern)
+        folders = (f"nvidia/{folder}", f"nvidia/cu{cuda.partition('.')[0]}", folder)
+        if path := next(package.site.search(*(f"{each}/lib/{name}" for each in folders)), None):
+            preloads.append(Preload(path))
+    return preloads
 
 
 def _windows_plan(package: Package, build: Build) -> LoadPlan:

@@ -40,8 +40,9 @@ def metadata_file(distribution: Distribution, name: str) -> str:
 def parse(record: str, mentioning: tuple[str, ...] = ("",)) -> dict[str, Entry]:
     """A RECORD, by path from its entry of sys.path. Lines without one of these words are not even split."""
     entries = {}
-    for line in record.split("\n"):
-        if any(word in line for word in mentioning) and len(fields := line.rsplit(",", 2)) == 3:
+    lines = record.split("\n")
+    for line in [line for word in mentioning if word in record for line in lines if word in line]:
+        if len(fields := line.rsplit(",", 2)) == 3:
             path, digest, size = fields
             length = int(size) if size.isascii() and size.isdigit() and len(size) < 19 else None
             entries[path.strip('"').replace("\\", "/").lstrip("/")] = Entry(length, digest)

@@ -1,5 +1,6 @@
 """Which copy of a framework is read, and what a broken one costs."""
 
+import fnmatch
 import os
 import shutil
 import sys
@@ -128,3 +129,9 @@ def test_any_version_file_or_theanorc_gives_a_build(tmp_path_factory, text):
     install(site, "Theano", "1.0.5", {"theano/__init__.py": "#", "theano/configparser.py": "#", "rc": data})
     builds = inspect(site, environ={"THEANORC": str(site / "rc")}).builds
     assert [(build.name, build.libraries.reason) for build in builds] == [("torch", ""), ("theano", "")]
+
+
+@given(st.text("ab.", min_size=1, max_size=6), st.text("ab.*", min_size=1, max_size=6).map(lambda text: f"{text}*b"))
+def test_patterns_match_as_fnmatch_has_it(name, pattern):
+    for candidate in (name, pattern.replace("*", name)):
+        assert installed._has_parts(candidate, pattern.split("*")) == fnmatch.fnmatchcase(candidate, pattern)

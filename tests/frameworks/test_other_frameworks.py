@@ -154,6 +154,10 @@ def test_theanos_old_back_end_needs_nvcc_and_is_gone_in_1_0(site, tmp_path):
     assert "device=gpu" in theano(site, THEANO_FLAGS="device=gpu").damage
 
 
+def test_theano_keeps_the_quotes_of_a_value_and_then_refuses_it(site):
+    assert "without quotes" in theano(site, '[global]\rdevice = "cuda0"\r').damage
+
+
 def test_theano_compiles_against_the_cudnn_header_that_it_is_given(site, tmp_path):
     header = "#define CUDNN_MAJOR 7\n#define CUDNN_MINOR 1\n#define CUDNN_PATCHLEVEL 4\n"
     write_tree(tmp_path, {"cudnn/include/cudnn.h": header})

@@ -88,10 +88,17 @@ def test_a_release_preloads_what_its_own_code_says(site, on_success, preloaded):
 
 
 def test_wheels_in_another_entry_of_the_path_are_preloaded_after_the_first_failure(site, tmp_path):
-    install(site, "torch", "2.5.1", sites.torch_files(start_up=start_up("pass")))
+    dependencies = {"torch/lib/libtorch_global_deps.so": elf(needed=["libcudart.so.12"])}
+    install(site, "torch", "2.5.1", sites.torch_files(start_up=start_up("pass")) | dependencies)
     nvidia(tmp_path / "base", "cuda_runtime", "libcudart.so.12")
     winner = libraries(inspect(site, tmp_path / "base").build("torch"))["libcudart.so.12"].winner
     assert winner.path.startswith(str(tmp_path / "base"))
+
+
+def test_what_another_cudas_wheels_left_behind_is_not_taken_for_torchs(site):
+    sites.torch(site, start_up=start_up("_preload_cuda_deps()"))
+    nvidia(site, "cuda_runtime", "libcudart.so.11.0", line="cu11")
+    assert list(libraries(inspect(site).build("torch"))) == ["libcudart.so.12"]
 
 
 def test_linear_algebra_is_loaded_on_first_use(site):
