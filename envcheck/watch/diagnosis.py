@@ -47,7 +47,7 @@ def ending(outcome: Outcome) -> str:
         return "was killed by the kernel's out-of-memory killer"
     if status < 0:
         name = next((known.name for known in signal.Signals if known == -status), f"signal {-status}")
-        return f"was {'stopped' if outcome.stopped else 'killed'} by {name}"
+        return f"was {'stopped' if outcome.stopped and not _was_killed(outcome) else 'killed'} by {name}"
     if status >= 2**31:
         meaning = f" ({_WINDOWS_ENDINGS[status]})" if status in _WINDOWS_ENDINGS else ""
         return f"exited with status 0x{status:08X}{meaning}"
@@ -61,6 +61,8 @@ def symptoms(said: tuple[Symptom, ...], job: Job, outcome: Outcome) -> tuple[Sym
     if killed := _killed_for_memory(job, outcome, host):
         lines = [line for symptom in said if symptom.code == killed.code for line in symptom.evidence]
         said = (replace(killed, evidence=(*killed.evidence, *lines)), *(s for s in said if s.code != killed.code))
+    elif outcome.memory.oom_kills == 0:  # a log alone must guess that SIGKILL means memory; here it is known not to
+        said = tuple(symptom for symptom in said if not _rests_on_a_kill(symptom))
     exhausted = any(symptom.code == "gpu-out-of-memory" for symptom in said)
     crowded = [
         Symptom("gpu-memory-held", f"while the job ran, {gpu.summary} on {gpu.label}", gpu.label, "warning")
@@ -73,6 +75,12 @@ def symptoms(said: tuple[Symptom, ...], job: Job, outcome: Outcome) -> tuple[Sym
 
 def _was_killed(outcome: Outcome) -> bool:
     return outcome.status in (-_SIGKILL, 128 + _SIGKILL)
+
+
+def _rests_on_a_kill(symptom: Symptom) -> bool:
+    quoted = " ".join(symptom.evidence)
+    names_memory = re.search(r"(?i)\boom|memory|alloc", quoted)
+    return symptom.code == "host-out-of-memory" and bool(_KILLED.search(quoted)) and not names_memory
 
 
 def _killed_for_memory(job: Job, outcome: Outcome, host: MemorySeries | None) -> Symptom | None:
@@ -107,7 +115,7 @@ def _killed_for_memory(job: Job, outcome: Outcome, host: MemorySeries | None) ->
 def _with_history(symptom: Symptom, series: MemorySeries | None) -> Symptom:
     if series is None or not series.trend:
         return symptom
-    evidence = f"{series.label}: {series.summary}"
+    evidence = f"{series.label} memory over time: {series.summary}"
     if series.trend == "flat" and _fullness(series) < _NEARLY_FULL:
         evidence += ", so whatever filled it came and went between two samples"
     advice = _ADVICE.get(series.trend) if series.label != HOST or series.trend == "growth" else None

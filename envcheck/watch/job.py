@@ -19,7 +19,8 @@ from envcheck.watch.signals import Forwarder
 from envcheck.watch.streams import Streams
 
 _CONTROL_C_EXIT = 0xC000013A  # Windows
-_ENDED_FROM_OUTSIDE = ("SIGINT", "SIGPIPE")
+_REQUESTS_TO_END = ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK")
+_TIME_TO_END = 60
 
 
 class Outcome(Struct, frozen=True):
@@ -87,11 +88,15 @@ def _given_environment() -> dict[str, str]:
     return variables
 
 
-def _was_stopped(status: int, received: set[int]) -> bool:
+def _was_stopped(status: int, received: dict[int, float]) -> bool:
+    """A launcher such as torchrun catches the signal, ends its workers and exits with 1."""
+    requests = [getattr(signal, name) for name in _REQUESTS_TO_END if hasattr(signal, name)]
+    if any(time.monotonic() - at < _TIME_TO_END for number, at in received.items() if number in requests):
+        return True
     if sys.platform == "win32":
-        return status != 0 and (status == _CONTROL_C_EXIT or bool(received))
+        return status == _CONTROL_C_EXIT
     number = -status if status < 0 else status - 128  # a shell in between reports 128 + the signal
-    return number in received or number in (getattr(signal, name) for name in _ENDED_FROM_OUTSIDE)
+    return number in (*received, signal.SIGINT, signal.SIGPIPE)
 
 
 def end_like(status: int) -> int:

@@ -76,7 +76,7 @@ class Forwarder:
     """In force inside `with`. Signals that come before `follow` are kept for the job."""
 
     def __init__(self, command: Sequence[str], resize: Callable[[], bool]) -> None:
-        self.received: set[int] = set()
+        self.received: dict[int, float] = {}  # when each came last
         self._command = command
         self._resize = resize
         self._earlier: dict[int, Any] = {}
@@ -114,7 +114,10 @@ class Forwarder:
                 threading.Thread(target=self._pass_on, args=(job, self._witness), daemon=True).start()
 
     def _catch(self, numbers: Sequence[int]) -> None:
-        self._earlier = {number: signal.signal(number, lambda got, _: self.received.add(got)) for number in numbers}
+        def note(number: int, _: object) -> None:
+            self.received[number] = time.monotonic()
+
+        self._earlier = {number: signal.signal(number, note) for number in numbers}
 
     def _pass_on(self, job: "subprocess.Popen[bytes]", witness: _Witness) -> None:
         with open(self._arrivals, "rb", buffering=0) as arrivals:

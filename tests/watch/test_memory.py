@@ -98,8 +98,17 @@ def test_the_gpu_that_filled_explains_the_error_and_idle_ones_are_left_out():
     usages = usage([0] * 50, [23] * 50), usage([5] * 50, label="GPU 1"), usage(ramp(4, 23, 50), label="GPU 2")
     job, (symptom,) = explain(1, *usages, said=(OOM,))
     assert [series.label for series in job.memory] == ["GPU 1", "GPU 2"]
-    assert symptom.evidence[0].startswith("GPU 2: the job's share grew steadily")
+    assert symptom.evidence[0].startswith("GPU 2 memory over time: the job's share grew steadily")
     assert "accumulates" in symptom.fixes[0].summary
+
+
+@pytest.mark.parametrize(
+    ("line", "kills", "stands"),
+    [("failed (exitcode: -9)", 0, False), ("failed (exitcode: -9)", None, True), ("MemoryError", 0, True)],
+)
+def test_a_guess_from_the_log_gives_way_to_the_kernels_count(line, kills, stands):
+    said = (Symptom("host-out-of-memory", "most often memory", evidence=(line,)),)
+    assert bool(explain(1, usage([2] * 50, label="host"), said=said, tail=line, kills=kills)[1]) == stands
 
 
 def test_memory_alone_blames_nothing():

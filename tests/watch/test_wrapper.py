@@ -103,6 +103,14 @@ def test_ctrl_c_and_sigterm_end_both_with_no_post_mortem(start, tmp_path, number
     assert not list(tmp_path.iterdir())
 
 
+def test_a_launcher_that_exits_with_1_on_ctrl_c_has_not_failed(start, tmp_path):
+    process = start(job="import signal, sys; signal.signal(2, lambda *_: sys.exit(1))\n" + WAITS)
+    process.stdout.readline()
+    os.killpg(process.pid, signal.SIGINT)
+    assert process.wait(60) == 1
+    assert not list(tmp_path.iterdir())
+
+
 def test_a_job_killed_by_a_signal(start, tmp_path):
     process = start("-o", "job.json", job="import os; os.kill(os.getpid(), 9)")
     status, _, err = finish(process)
