@@ -62,7 +62,9 @@ def _likeliest(signatures: list[Signature], catalogue: Catalogue) -> str:
 
 
 def symptoms(scan: Scan, evidence: Evidence, tags: set[str], established: Iterable[str] = ()) -> Iterator[Symptom]:
-    tags = tags | ({"other-error"} if ended_otherwise(scan) else set())
+    if ended_otherwise(scan):
+        # With no sign that a GPU is there or wanted, complaints about one are what any laptop prints.
+        tags = tags | {"other-error"} | ({"incidental"} if tags.isdisjoint(("gpu-present", "gpu-wanted")) else set())
     facts = evidence.values()
     for causes in root_causes(scan, tags, established).values():
         yield from _symptoms_of(causes, scan, facts, tags)

@@ -13,7 +13,7 @@ from envcheck.model.facts import UNKNOWN, Fact, known
 from envcheck.model.machine import Answer, Driver, Gpu, GpuProcess, Machine, System
 from envcheck.model.matrices import Matrices
 from envcheck.model.sizes import GIB
-from envcheck.model.versions import shorten
+from envcheck.model.versions import numbers, shorten
 
 _COMPUTE_MODES = {"default": "default", "e. ": "exclusive", "prohibited": "prohibited"}
 
@@ -30,7 +30,7 @@ def machine(evidence: Evidence, *, with_usage: bool) -> Machine:
         version=evidence.fact("driver"),
         kernel_module=evidence.fact("kernel_module"),
         cuda_level=evidence.fact("driver_cuda"),
-        forward_compatible="forward-compatible" in evidence.tags,
+        forward_compatible="forward-compatible" in evidence.tags or _outruns_driver(evidence),
         cuda=Answer("ok") if "gpu-worked" in evidence.tags else Answer(),
     )
     gpus = _gpus(evidence, with_usage)
@@ -42,6 +42,13 @@ def environment(evidence: Evidence) -> Environment:
     if not toolkit.value:
         return Environment()
     return Environment(toolkit=known(Toolkit(version=shorten(toolkit.value), nvcc="nvcc"), toolkit.source))
+
+
+def _outruns_driver(evidence: Evidence) -> bool:
+    """CUDA of a later major than the driver's has started, which only a compatibility library allows."""
+    driver, cuda = evidence.fact("driver").value, evidence.fact("build_cuda").value
+    level = evidence.matrices.cuda_level(driver, "linux") if driver and "cuda-available" in evidence.tags else None
+    return bool(level and cuda and numbers(level)[:1] < numbers(cuda)[:1])
 
 
 def _gpus(evidence: Evidence, with_usage: bool) -> tuple[Gpu, ...]:

@@ -67,6 +67,8 @@ def _build(name: str, evidence: Evidence, listed: dict[str, Listed]) -> Build | 
     if row and (not version or ("+" in row.version and agree(version, row.version))):
         version = row.version
     accelerator, cuda = _variant(f"{version} {row.conda_build if row else ''}", running.source or "the package list")
+    if row and accelerator.unknown and not row.conda_build and _only_for_cpus(name, row.name, evidence.matrices):
+        accelerator = known("cpu", f"the package list, since no release of {row.name} has CUDA")
     built_for = evidence.fact("build_cuda", name)
     if built_for.value:
         accelerator, cuda = known("cuda", built_for.source), known(shorten(built_for.value), built_for.source)
@@ -93,6 +95,11 @@ def _variant(label: str, source: str) -> tuple[Fact[str], Fact[str]]:
         return known("cuda", source), known(f"{found[1]}.{found[2]}", source)
     found = re.search(r"[+_ ](cpu|rocm|xpu)| (?:mkl|eigen)_py", label)
     return (known(found[1] or "cpu", source) if found else UNKNOWN), UNKNOWN
+
+
+def _only_for_cpus(framework: str, distribution: str, matrices: Matrices) -> bool:
+    """This answers also for a version that the matrices lack."""
+    return {row.accelerator for row in matrices.releases(framework) if row.distribution == distribution} == {"cpu"}
 
 
 def _kernels(archs: Fact[str]) -> Fact[Kernels]:

@@ -54,7 +54,8 @@ def one_machine(scans: Sequence[Scan]) -> bool:
 def _tags(own: Evidence, shared: Evidence, known: Snapshot) -> set[str]:
     system, tags = known.machine.system, set(own.tags)
     tags |= {system.os.value or shared.fact("os").value or ""}
-    tags |= {"gpu-present"} if known.machine.gpus.value or known.machine.driver.version.value else set()
+    driver = known.machine.driver
+    tags |= {"gpu-present"} if known.machine.gpus.value or driver.version.value or driver.kernel_module.value else set()
     tags |= {"container"} if system.container.value else set()
     tags |= {"wsl"} if system.wsl.value else set()
     if len(known.packages.builds) == 1 and tags.isdisjoint(frameworks.NAMES):

@@ -152,3 +152,9 @@ def test_a_graph_error_on_a_small_card_is_not_the_environment_s_until_more_is_ne
     assert causes(log) == []
     assert causes(log, settings=load({"min-vram": "11GB"}, local=False)) == ["vram-too-small"]
     assert causes(log, settings=load({"min-vram": "6GB"}, local=False)) == []
+
+
+@pytest.mark.parametrize("sign", [smi(), "Num GPUs Available:  0\n"])
+def test_a_complaint_counts_beside_a_bug_where_a_gpu_is_there_or_wanted(sign):
+    assert causes(sign + NO_DEVICE + OWN_BUG) == ["no-visible-gpu"]
+    assert causes(sign + CUDART + OWN_BUG) == ["cuda-library-missing"]

@@ -70,6 +70,7 @@ def test_a_new_banner_gives_the_driver_and_not_the_tool():
         ("Name: torch\nVersion: 2.2.2+cpu", ["cpu-only-build"]),
         ("pytorch   2.2.2   py3.10_cpu_0   pytorch", ["cpu-only-build"]),
         ("pytorch   2.2.2   py3.10_cuda12.1_cudnn8.9.2_0   pytorch", []),
+        ("paddlepaddle   2.5.2\nnumpy   1.24.4", ["cpu-only-build"]),
         ("torch==2.9.0+cu130", ["driver-too-old"]),
         ("torch==2.2.2+cu121\ntorchvision==0.15.2", ["package-version-mismatch"]),
         ("torch==2.2.2+cu121\ntorchvision==0.17.2+cu118", ["package-cuda-mismatch"]),
@@ -115,3 +116,9 @@ def test_a_processor_without_avx():
     flags = "Flags: fpu vme de sse sse2 ssse3 sse4_1 sse4_2 {} lahf_lm\ntensorflow   2.15.0\n/home/user/fit.py"
     assert causes(flags.format("")) == ["cpu-instructions-missing"]
     assert causes(flags.format("avx")) == []
+
+
+def test_a_build_that_says_cuda_is_available_is_not_too_new_for_the_driver():
+    log = COLLECT_ENV.replace("550.54.15", "470.82.01")
+    assert causes(log) == []
+    assert causes(log.replace("available: True", "available: False")) == ["driver-too-old"]

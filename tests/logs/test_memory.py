@@ -9,8 +9,8 @@ PADDLE = "Out of memory error on GPU 0. Cannot allocate 64.000000MB memory on GP
 
 def torch(asked, free, process, allocated, cached):
     return (
-        f"CUDA out of memory. Tried to allocate {asked} GiB. GPU 0 has a total capacity of 24.00 GiB of which {free} GiB"
-        f" is free. Including non-PyTorch memory, this process has {process} GiB memory in use. Of the allocated"
+        f"CUDA out of memory. Tried to allocate {asked} GiB. GPU 0 has a total capacity of 24.00 GiB of which {free}"
+        f" GiB is free. Including non-PyTorch memory, this process has {process} GiB memory in use. Of the allocated"
         f" memory {allocated} GiB is allocated by PyTorch, and {cached} GiB is reserved by PyTorch but unallocated."
     )
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from envcheck import InputError, frameworks
+from envcheck import InputError
 from envcheck.check.settings import load
 from envcheck.logs.catalogue import Catalogue
 from envcheck.logs.patterns import pattern
@@ -63,7 +63,7 @@ def test_the_rows_refer_only_to_what_exists():
     assert all(row.source for row in rows)
     assert {name for row in SIGNATURES for name in row.advice or [row.code]} == {row.name for row in CATALOGUE.advice}
     assert {code for row in CATALOGUE.echoes for code in (row.code, *row.of)} <= CODES.keys()
-    derived = {"other-error", "gpu-present", "oversized", "crowded", "fragmented", "long-run", *frameworks.NAMES}
+    derived = {"other-error", "incidental", "gpu-present", "oversized", "crowded", "fragmented", "long-run"}
     asked = {
         tag for row in (*SIGNATURES, *CATALOGUE.advice) for each in row.when + row.unless for tag in each.split("|")
     }
