@@ -62,6 +62,8 @@ def from_files(archive: zipfile.ZipFile, platform: str) -> Keys:
         if canonical(need.name).startswith("nvidia-cudnn-cu"):
             exact = re.fullmatch("==([0-9.]+)", str(need.specifier))
             keys |= {"pinned-cudnn": exact[1]} if exact else {"cudnn-requirement": f"{need.name}{need.specifier}"}
+        elif canonical(need.name).startswith("nvidia-nccl-cu") and need.specifier:
+            keys["nccl"] = str(need.specifier)
     return {key: value for key, value in keys.items() if value is not None}
 
 

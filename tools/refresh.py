@@ -63,9 +63,13 @@ class Survey:
             row = rows.get(str(version))
             if version <= max(map(Version, rows)) and not (row and age < self._read):
                 continue
-            with self._index.download(files[-1]) as archive:
-                needs = derive.requirements(archive, platform, with_extras=False)
-                cuda = derive.from_files(archive, platform).get("cuda")
+            try:
+                with self._index.download(files[-1]) as archive:
+                    needs = derive.requirements(archive, platform, with_extras=False)
+                    cuda = derive.from_files(archive, platform).get("cuda")
+            except Unavailable as error:
+                click.echo(f"not read: {error}", err=True)
+                continue
             self.opened += 1
             self.checked += 1
             requires = [f"{need.name}{need.specifier}" for need in needs if _is_torch_family(need)]
@@ -149,6 +153,8 @@ def _disagreements(row: Release, keys: Keys) -> Iterator[tuple[str, Any, Any]]:
             agrees = _minors(stated) == _minors(found)
         elif key == "cudnn-requirement":
             agrees = Requirement(stated) == Requirement(found)
+        elif key == "nccl":
+            agrees = SpecifierSet(stated) == SpecifierSet(found)
         elif key in ("sass", "ptx"):
             agrees = set(stated) == set(found)
         else:

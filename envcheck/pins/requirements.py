@@ -17,6 +17,8 @@ from envcheck.pins.platform import Platform, fault, first_line
 
 Line = tuple[Location, str]
 
+MAX_INDEXES = 200
+
 _SHORT = {"-r": "--requirement", "-c": "--constraint", "-i": "--index-url", "-f": "--find-links", "-e": "--editable"}
 _WITH_VALUE = (
     *_SHORT.values(),
@@ -75,6 +77,8 @@ class Reader:
                     self._index = value
                 elif option in ("--extra-index-url", "--find-links"):
                     self._extra_indexes[value] = None
+                    if len(self._extra_indexes) > MAX_INDEXES:
+                        raise fault(where, f"more indexes and links than the limit of {MAX_INDEXES}")
                 elif option == "--editable":
                     self._pins += _unnamed(value, where)
             if requirement:

@@ -1,6 +1,7 @@
 """uv.lock. It lists the packages of every platform, so the ones that apply are found by following dependencies."""
 
 from collections.abc import Iterator
+from itertools import product
 from typing import Any
 
 from msgspec import Struct, field
@@ -79,9 +80,10 @@ class _Graph:
         self.exclusive = dict.fromkeys(choice for choices in head.conflicts for choice in choices)
         self.lacking: set[str] = set()
         self._packages, self._platform = packages, platform
-        self._by_name: dict[str, list[int]] = {}
+        self._numbers: dict[tuple[str, str | None, _Source | None], int] = {}  # by all that a dependency may state
         for number, (package, _) in enumerate(packages):
-            self._by_name.setdefault(package.name, []).append(number)
+            for key in product([package.name], [package.version, None], [package.source, None]):
+                self._numbers.setdefault(key, number)
         members = set(head.manifest.members)
         self._roots = [
             number
@@ -133,10 +135,8 @@ class _Graph:
         ]
 
     def _find(self, need: _Dependency, where: Location) -> int | None:
-        for number in self._by_name.get(need.name, ()):
-            package = self._packages[number][0]
-            if need.version in (None, package.version) and need.source in (None, package.source):
-                return number
+        if (number := self._numbers.get((need.name, need.version, need.source))) is not None:
+            return number
         if in_stack(need.name):
             raise fault(where, f"this package depends on {need.name[:100]}, which the lock file lacks")
         self.lacking.add(need.name)

@@ -188,6 +188,7 @@ def test_nothing_is_fetched_or_expanded(lock):
         ("-r requirements.txt", "includes itself"),
         ("-r .", "is not a file"),
         ("./torch.whl", "not the name of a wheel"),
+        pytest.param(" ".join(f"-f {number}" for number in range(300)), "limit of 200", id="indexes"),
         pytest.param("torch; " + "(" * 5000, "not a valid requirement", id="nested"),
     ],
 )

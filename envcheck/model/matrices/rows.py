@@ -126,7 +126,7 @@ class Release(Row, frozen=True, kw_only=True):
     platforms: tuple[str, ...] = ("linux-x86_64",)
     default: bool = False  # what a plain pin means on the default index, on these platforms
     index: str | None = None  # where it comes from otherwise
-    withdrawn: bool = False  # no longer published, so never recommended
+    withdrawn: bool = False  # no package index has it, so it is never recommended
     extras: tuple[str, ...] = ()  # that bring its CUDA libraries
     same_extras: tuple[str, ...] = ()  # other spellings of those
     local_extras: tuple[str, ...] = ()  # that choose this build and leave the libraries to the system
@@ -139,6 +139,7 @@ class Release(Row, frozen=True, kw_only=True):
     bundled: bool = False  # that cuDNN is inside its own Linux wheel, as it always is on Windows
     own_libraries: bool = False  # it brings CUDA and cuDNN, though neither of those keys says which
     no_cudnn: bool = False  # it uses none
+    nccl: str | None = None  # a specifier of the wheel that it asks for on Linux
     compiles_kernels: bool = False  # at run time, for whatever GPU it meets
     sass: tuple[str, ...] | None = None
     ptx: tuple[str, ...] = ()

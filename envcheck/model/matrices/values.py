@@ -79,10 +79,10 @@ _CHECKS: dict[str, Check] = {
     "numpy-abi": _one_of(1, 2),
     "os": _OS,
     "platforms": _like(rf"({'|'.join(OSES)})-({'|'.join(ARCHES)})", 'a platform such as "linux-x86_64"'),
-    "python": _parsed(SpecifierSet, 'a version specifier such as ">=3.10,<3.14"'),
+    **dict.fromkeys(("python", "nccl"), _parsed(SpecifierSet, 'a version specifier such as ">=3.10,<3.14"')),
     "severity": _one_of("error", "warning", "info"),
     "unconfirmed": _one_of(
-        "cuda", "cudnn", "pinned-cudnn", "sass", "ptx", "python", "glibc", "cpu-flags", "numpy-abi", "default"
+        "cuda", "cudnn", "pinned-cudnn", "sass", "ptx", "python", "glibc", "cpu-flags", "numpy-abi", "nccl"
     ),
     "variant": _like(r"[a-z0-9.]*", 'a variant such as "cu126"'),
 }
