@@ -1,10 +1,14 @@
 """Are the packages there, once each, in versions that go together? This covers the GPU stack and nothing else."""
 
+import re
+
+from msgspec.structs import replace
+
 from envcheck import frameworks
 from envcheck.frameworks.stack import in_stack
 from envcheck.model.findings import Finding, Severity, Skipped
 from envcheck.model.packages import Build, Distribution, Overlap, canonical
-from envcheck.model.versions import numbers, shorten
+from envcheck.model.versions import numbers, older, shorten
 from envcheck.rules.case import Case, Passed, Results, about, at_most_warning, lacking
 from envcheck.rules.requirements import allows, applies, name_in, specifier_in
 from envcheck.rules.wording import listed, named, sourced
@@ -99,16 +103,36 @@ def numpy_abi(case: Case) -> Results:
 
 
 def requirements(case: Case) -> Results:
+    complaints: dict[str, list[Finding]] = {}
     for user in case.distributions.values():
-        if not user.requires or not in_stack(user.name) or _overwritten(case, user):
-            continue
-        if case.raised(MISMATCH, "package-missing", subject=user.name):
+        if not user.requires or not in_stack(user.name) or _overwritten(case, user) or _explained(case, user):
             continue
         for requirement in user.requires:
             name = name_in(requirement)
             # NVIDIA's wheels are judged by the files that load: a pin that is off by a patch harms nobody.
-            if in_stack(name) and not name.startswith(("nvidia-", "cuda-")) and "extra" not in requirement:
-                yield from _requirement(case, user, name, requirement)
+            if not in_stack(name) or name.startswith(("nvidia-", "cuda-")) or "extra" in requirement:
+                continue
+            for result in _requirement(case, user, name, requirement):
+                if isinstance(result, Finding) and not frameworks.name_of(name):
+                    complaints.setdefault(name, []).append(result)
+                else:
+                    yield result
+    # Each extension of a framework must be replaced by itself, but one wrong NumPy is one cause.
+    for found in complaints.values():
+        worst, *others = sorted(found, key=lambda finding: (finding.severity != "error", finding.subject))
+        yield replace(worst, evidence=tuple(other.message for other in others))
+
+
+def _explained(case: Case, user: Distribution) -> bool:
+    """Whether the needs in the code of this package, or of the framework that it is a part of, are unmet already."""
+    wholes = [
+        build for build in case.compiled if user.name in (build.distribution, *map(name_in, build.needs_packages))
+    ]
+    return any(
+        case.raised(MISMATCH, "package-missing", subject=build.distribution)
+        for build in wholes
+        if build in case.builds or build.distribution == user.name
+    )
 
 
 def _overwritten(case: Case, user: Distribution) -> bool:
@@ -141,6 +165,9 @@ def _mismatch_severity(case: Case, user: Distribution, found: Distribution, spec
     framework = frameworks.name_of(found.name)
     if case.packages.origin == "pins" or (framework and framework == frameworks.name_of(user.name)):
         return "error"  # the installer refuses the first; the framework's own start-up check the second
+    floor = re.search(r">=?([0-9]+)", specifier)
+    if found.name == "numpy" and frameworks.name_of(user.name) and floor and older(found.version, floor[1]):
+        return "error"  # a framework that asks for the next major of NumPy uses what is new in it at import
     extension = next((build for build in case.extensions if build.distribution == user.name), None)
     same_series = specifier.startswith("==") and shorten(specifier) == shorten(found.version)
     if framework and extension and (extension.unresolved_symbols.value or not same_series):

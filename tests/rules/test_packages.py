@@ -151,3 +151,17 @@ def test_a_cause_that_is_predicted_and_seen_is_one_finding():
     seen = Observations((Symptom("cpu-only-build", "not compiled with CUDA", evidence=("line 3",)),))
     found = finding(replace(snapshot(cpu_build()), observations=seen), "cpu-only-build")
     assert (found.severity, found.subject, found.evidence[0]) == ("error", "torch", "line 3")
+
+
+@pytest.mark.parametrize(("floor", "severity"), [("2.0", "error"), ("1.27", "warning")])
+def test_too_old_a_numpy_is_one_finding(floor, severity):
+    users = [package(f"{name}==0.10.2", f"numpy>={floor}") for name in ("ml-dtypes", "jaxlib", "jax")]
+    subject = laptop(cpu_build("jax", "0.10.2"), distributions=[*users, package("numpy==1.26.4")])
+    found = finding(subject, "package-version-mismatch")
+    assert (found.severity, found.subject, len(found.evidence)) == (severity, "jax", 2)
+
+
+def test_a_stale_plugin_is_one_finding():
+    jax = build("jax", "0.10.2", needs_packages=("jax-cuda12-plugin==0.10.2",))
+    stale = [package("jax-cuda12-plugin==0.9.2", "jax-cuda12-pjrt==0.9.2"), package("jax-cuda12-pjrt==0.10.2")]
+    assert alarms(snapshot(jax, distributions=stale)) == ["error package-version-mismatch"]
