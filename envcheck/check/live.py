@@ -24,6 +24,12 @@ from envcheck.probes import children
 
 DEFAULT_TIMEOUT = 120.0  # for each framework: a cold import, then a CUDA context on every GPU
 _NO_NEEDS = Needs()
+# Faults that end a process without a word, so that only the rules can name them.
+_ENDS_IN = {
+    "library-damaged": ("crash",),
+    "cpu-instructions-missing": ("crash",),
+    "driver-unresponsive": ("crash", "hang"),
+}
 
 
 class Event(Struct, frozen=True):
@@ -163,20 +169,17 @@ def _causes(
 ) -> list[Symptom]:
     title = frameworks.title(build.name)
     sentence = f"{title} {failure.sentence}"
-    if failure.fell_back and _foreseen(build, snapshot, needs, matrices):
+    findings = rules.evaluate(snapshot, needs, matrices).findings
+    foreseen = [one for one in findings if one.severity != "info" and one.subject in (build.distribution, "driver")]
+    if failure.fell_back and foreseen:
         return []  # the rules name the cause, and know whether it may be deliberate
     output = (ending.stdout + b"\n" + ending.stderr).decode("utf-8", "replace")
     symptoms, log = logs.symptoms(output, f"the live check of {title}", matrices, snapshot)
     # Wrong numbers and silence have no message, so whatever the output holds is about something else.
-    causes = [symptom for symptom in symptoms if symptom.severity == "error" and failure.outcome in ("failed", "crash")]
+    causes = [one for one in symptoms if one.severity == "error" and failure.outcome in ("failed", "crash")]
+    explaining = [one for one in foreseen if failure.outcome in _ENDS_IN.get(one.code, ())]
+    causes = causes or [Symptom(one.code, one.message, one.subject) for one in explaining[:1]]
     if causes:
-        return [
-            replace(cause, location=None, evidence=(*cause.evidence, f"live check: {sentence}")) for cause in causes
-        ]
+        return [replace(one, location=None, evidence=(*one.evidence, f"live check: {sentence}")) for one in causes]
     evidence = (f"its last error: {log.last_error}",) if log.last_error and log.last_error not in sentence else ()
     return [Symptom("live-check-failed", sentence, build.distribution, evidence=evidence)]
-
-
-def _foreseen(build: Build, snapshot: Snapshot, needs: Needs, matrices: Matrices) -> bool:
-    findings = rules.evaluate(snapshot, needs, matrices).findings
-    return any(found.severity != "info" and found.subject in (build.distribution, "driver") for found in findings)

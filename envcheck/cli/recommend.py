@@ -120,7 +120,8 @@ def _text(answer: Recommendation, style: Style) -> Iterator[str]:
         kind = f"for CUDA {build.cuda}{cudnn}" if build.cuda else "for the CPU"
         yield style.paint(plain(f"{frameworks.title(build.framework)} {build.version}"), "good") + plain(f", {kind}")
     if not answer.builds:
-        yield style.paint(f"No build of {listed(map(frameworks.title, answer.frameworks))} fits", "error")
+        what = "set of builds" if answer.frameworks[1:] else "build"
+        yield style.paint(f"No {what} of {listed(map(frameworks.title, answer.frameworks))} fits", "error")
     yield from command_lines(answer.commands)
     for note in answer.notes:
         yield from style.hang("  note: ", note, "dim")

@@ -77,7 +77,7 @@ def recommend(
     notes = (note for one in chosen for note in _notes(one, names, case))
     return replace(
         nothing,
-        builds=tuple(_described(one.choice) for one in chosen),
+        builds=tuple(_described(one.choice, in_order[0].release.pinned_cudnn) for one in chosen),
         commands=commands.lines(steps, snapshot),
         passed_over=tuple(group for name in names for group in _passed_over(name, chosen, selection)),
         notes=tuple(dict.fromkeys(filter(None, (*notes, installers.caveat(steps, case.packages))))),
@@ -92,10 +92,12 @@ def _obstacles(case: Case) -> tuple[Finding, ...]:
     return attach(errors, case.snapshot, case.needs, case.matrices)
 
 
-def _described(choice: Choice) -> Recommended:
+def _described(choice: Choice, pinned_cudnn: str | None) -> Recommended:
     build, release = choice.build, choice.release
     requirements = (choice.pin, *choice.companions(), *filter(None, [choice.cudnn_limit]))
     cuda, cudnn = build.cuda.value, loaded_version(build)
+    if release.cudnn_requirement:
+        cudnn = pinned_cudnn or cudnn
     return Recommended(
         build.name, build.distribution, build.version, release.variant, cuda, cudnn, release.index, requirements
     )
@@ -118,7 +120,8 @@ def _passed_over(framework: str, chosen: Sequence[Candidate], selection: Selecti
         release = choice.release
         labelled = release.variant in choice.build.version or not release.variant
         version = choice.build.version if labelled else f"{choice.build.version} ({release.variant})"
-        groups.setdefault((code, shorten(release.cuda or "", 1)), []).append((version, reason))
+        line = "" if code == "python-unsupported" else shorten(release.cuda or "", 1)
+        groups.setdefault((code, line), []).append((version, reason))
     for (code, _), members in groups.items():
         yield PassedOver(framework, tuple(dict.fromkeys(version for version, _ in members)), code, members[0][1])
 
@@ -144,11 +147,9 @@ def _notes(candidate: Candidate, names: Sequence[str], case: Case) -> Iterator[s
         yield f"these are wheels; conda-forge's own builds, which the matrices do not describe, come with `{words}`"
     if not choice.release.confirmed:
         yield f"the matrices' row for {choice.title} is not confirmed"
-    newer = [
-        row.latest
-        for row in chooser.for_this_system(build.name, case)
-        if not row.confirmed and numbers(row.series) > numbers(choice.release.series)
-    ]
+    rows = chooser.for_this_system(build.name, case)
+    newest_confirmed = max((numbers(row.series) for row in rows if row.confirmed), default=())
+    newer = [row.latest for row in rows if numbers(row.series) > max(newest_confirmed, numbers(choice.release.series))]
     if newer:
         yield f"{title} {newer[0]} is newer, but the matrices' rows for it are not confirmed"
     staying = [other for other in case.cuda_builds if other.name not in names and other.cuda.value]

@@ -10,6 +10,19 @@ def load():
     __import__("tensorflow")
 
 
+def open_libraries():
+    """Its own library has a stub for each call into NVIDIA's, which opens that one, with or without a GPU."""
+    import ctypes
+
+    import tensorflow
+
+    path = os.path.join(tensorflow.sysconfig.get_lib(), "libtensorflow_framework.so.2")
+    stubs = ctypes.CDLL(path) if os.path.exists(path) else None
+    for name in ("cudnn", "cublas", "cufft", "cusolver", "cusparse"):
+        if hasattr(stubs, name + "GetProperty"):
+            getattr(stubs, name + "GetProperty")(0, ctypes.byref(ctypes.c_int()))
+
+
 def api():
     import tensorflow
 

@@ -1,0 +1,53 @@
+"""A replayed snapshot may hold any text at all."""
+
+import shlex
+
+import msgspec
+from hypothesis import given
+from hypothesis import strategies as st
+
+from envcheck.model.packages import Overlap
+from envcheck.model.snapshot import Snapshot
+from tests.support.fixes import SITE, build, copy, distribution, findings_of, gpu, library, machine, snapshot
+
+PINS = "nvidia-cudnn-cu11==9.0.0.312", "nvidia-cudnn-cu12==9.1.0.70"
+COPIES = copy("/old/libcudnn.so.9", "LD_LIBRARY_PATH", "9.0.0"), copy(f"{SITE}/x.so", "RUNPATH", "9.1.0", PINS[1][:17])
+BROKEN = snapshot(
+    build("torch", "2.5.1", "cu124", library("libcudnn.so.9", "cudnn", *COPIES), library("libcublas.so.12", "cublas")),
+    build("paddle", "2.6.2", None, library("libcudnn.so", "cudnn", near_misses=("/w/libcudnn.so.8",))),
+    on=machine(gpu("A100", free=1), gpu("RTX 5090", 1)),
+    variables={"LD_LIBRARY_PATH": "/old:/b"},
+    installed=(
+        distribution("torch==2.5.1", PINS[1], "nvidia-cublas-cu12==12.4.5.8", "triton==3.1.0"),
+        distribution("torchvision==0.29.1", "torch>=2.14"),
+        *map(distribution, (*PINS, "triton==2.0.0")),
+    ),
+    overlaps=(Overlap("nvidia/cudnn", PINS),),
+)
+PROGRAMS = {"export", "unset", "mkdir", "ln", "envcheck", "python", "/env/bin/python"}
+TEXTS = ["", "-e", "; reboot", "$(reboot)", "a\nreboot", "a b", "==", "1" * 40, "0", "9.x", "<", "a;extra==", "[", "~"]
+
+
+def places(node):
+    """Every string that is free text, as its container and its key."""
+    for key, value in node.items() if isinstance(node, dict) else enumerate(node):
+        if isinstance(value, dict | list):
+            yield from places(value)
+        elif isinstance(value, str) and key not in ("route", "need", "role", "outcome", "source"):
+            yield node, key
+
+
+@given(st.data())
+def test_every_finding_gets_a_fix_whose_commands_run_only_known_programs(data):
+    document = msgspec.json.decode(msgspec.json.encode(BROKEN))
+    for node, key in data.draw(st.lists(st.sampled_from(list(places(document))), max_size=12)):
+        text = data.draw(st.sampled_from(TEXTS))
+        node[key] = data.draw(st.sampled_from([text, node[key] + text]))
+    for finding in findings_of(msgspec.convert(document, Snapshot)):
+        assert finding.fixes
+        for line in (line for fix in finding.fixes for line in fix.commands):
+            words = list(shlex.shlex(line, posix=True, punctuation_chars=";&|"))
+            assert shlex.split(line)[0].rstrip("01") in PROGRAMS
+            assert "\n" not in line
+            assert not {";", "&", "|"} & set(words)
+            assert "$(" not in line.replace("\\$", "")
