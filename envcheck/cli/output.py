@@ -74,7 +74,24 @@ class Output:
 def wants_color(stream: TextIO) -> bool:
     if os.environ.get("NO_COLOR"):
         return False
-    return bool(os.environ.get("FORCE_COLOR")) or (os.environ.get("TERM") != "dumb" and stream.isatty())
+    capable = os.environ.get("TERM") != "dumb" and stream.isatty() and _obeys_escapes(stream)
+    return capable or bool(os.environ.get("FORCE_COLOR"))
+
+
+def _obeys_escapes(terminal: TextIO) -> bool:
+    """A Windows console must be asked to, and one from before Windows 10 refuses."""
+    if sys.platform == "win32":
+        import ctypes
+        import msvcrt
+
+        virtual_terminal_processing = 4
+        console, mode = ctypes.c_void_p(msvcrt.get_osfhandle(terminal.fileno())), ctypes.c_ulong()
+        kernel = ctypes.windll.kernel32
+        return bool(
+            kernel.GetConsoleMode(console, ctypes.byref(mode))
+            and kernel.SetConsoleMode(console, mode.value | virtual_terminal_processing)
+        )
+    return True
 
 
 def width(stream: TextIO) -> int:

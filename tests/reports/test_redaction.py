@@ -57,6 +57,7 @@ def fix(text, identity=ME, shell="posix", origin="installed"):
         ("[root@gpu data]# nvidia-smi", "[user-1@host-1 data]# nvidia-smi"),
         ("cuda_diagnostics.cc:157] hostname: rig-3", "cuda_diagnostics.cc:157] hostname: host-1"),
         ("rig4:812:901 [0] NCCL WARN no link to rig4", "host-1:812:901 [0] NCCL WARN no link to host-1"),
+        ("Host: rig4", "Host: host-1"),
         ("srun: error: rig4: task 0: Killed", "srun: error: host-1: task 0: Killed"),
         ("https://bot:p@ss/word@example.org/simple", "https://***@example.org/simple"),
         ("https://example.org/a.whl?token=abc123&x=1", "https://example.org/a.whl?token=***&x=1"),
@@ -87,6 +88,7 @@ def test_what_is_hidden(text, expected):
         "/home/linuxbrew/.linuxbrew/bin and C:\\Users\\Public\\cuda",
         "failed to alloc 245638656 bytes on host: CUDA_ERROR_OUT_OF_MEMORY",
         "built with USE_CUDA=OFF, CUDNN_VERSION=9.1.0, TORCH_CUDA_ARCH_LIST=8.0;9.0+PTX",
+        "host: the job took more than its share",
     ],
 )
 def test_what_is_left_alone(text):

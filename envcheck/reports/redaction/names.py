@@ -34,7 +34,8 @@ _SIGHTINGS = (
     ("@", _AT),
     ("ssh ", rf"\bssh (?:-\S+ )*(?P<user>\w[\w.-]{{0,63}})@{_HOSTNAME}"),
     ("hostname", rf"(?i)\bhostname[\"']? ?[:=] ?[\"']?{_HOSTNAME}"),
-    ("host:", rf"(?i)(?:\bfor |^\s{{0,32}})host: ?{_HOSTNAME}"),
+    ("for host:", rf"(?i)\bfor host: ?{_HOSTNAME}"),
+    ("host:", rf"(?i)^\s{{0,32}}host: ?{_HOSTNAME}(?![\w.-]| [a-z])"),  # not the first word of a sentence
     ("host  ", rf"\bhost {{2,32}}: {_HOSTNAME}"),  # torchrun
     ("host=", rf"\bhost=[\"']?{_HOSTNAME}"),
     ("nccl ", rf"(?<![\w.-]){_HOSTNAME}:\d+:\d+ \[\d+\] (?:\S+ )?NCCL "),
