@@ -1,6 +1,7 @@
 """Whatever a file holds, a reader gives an answer of the right type or refuses to open it."""
 
 import struct
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -27,10 +28,13 @@ EDITS = st.lists(st.tuples(st.integers(0, 1 << 16), _EDGES | st.binary(min_size=
 CUTS = st.none() | st.integers(0, 1 << 14)
 
 
+@cache
+def not_padding(content):
+    return [at for at in range(0, len(content), 2) if any(content[max(at - 6, 0) : at + 2])]
+
+
 def spoil(content, edits, cut):
-    """Edits go where the file has something other than padding."""
-    data = bytearray(content)
-    busy = [at for at in range(0, len(data), 2) if any(content[max(at - 6, 0) : at + 2])]
+    data, busy = bytearray(content), not_padding(content)
     for choice, patch in edits:
         at = busy[choice % len(busy)]
         data[at : at + len(patch)] = patch

@@ -123,6 +123,13 @@ def test_what_a_copy_lacks_is_told_of_winners_and_losers(tmp_path, play, wheel, 
         assert [copy.missing_symbols for copy in library.copies] == expected
 
 
+def test_what_only_an_optional_file_wants_does_not_fail_the_import(tmp_path, play, wheel, framework):
+    nccl(wheel)
+    extra = Load(write_elf(tmp_path / "extra.so", needed=[NCCL], imports=["ncclNewer"]), "optional")
+    assert play(Load(framework()), extra).libraries[0].winner.missing_symbols == ()
+    assert play(Load(framework(imports=["ncclNewer"])), extra).libraries[0].winner.missing_symbols == ("ncclNewer",)
+
+
 def test_a_symbol_that_another_file_provides_is_not_missing(tmp_path, play, wheel, framework):
     nccl(wheel)
     write_elf(tmp_path / "site" / "frame" / "libshim.so", exports={"ncclExtra": returning(0)})

@@ -23,19 +23,26 @@ class Symbols:
         self._linker, self._disk, self._owners = linker, linker.search.disk, owners
         self._wanted: dict[Request, dict[Import, Module]] = {}
         self.missing: dict[Module, list[str]] = {}
-        for user in linker.needs:
+        for user in sorted(
+            linker.needs, key=lambda user: STRENGTH[linker.needs[user]]
+        ):  # the strongest has the last word
             for request, symbols in self._imports_of(user).items():
                 self._wanted.setdefault(request, {}).update(dict.fromkeys(symbols, user))
         for request, wanted in self._wanted.items():
             assert request.module
             for symbol in self._lacking(request, request.module.hit):
-                self.missing.setdefault(_culprit(wanted[symbol], request), []).append(symbol.name)
+                user = wanted[symbol]
+                # What only an optional file lacks must not count against a library that the import depends on.
+                alone = linker.needs[user] == "optional" and request.need != "optional"
+                self.missing.setdefault(user if alone else _culprit(user, request), []).append(symbol.name)
 
     def lacked_by(self, request: Request, loser: Hit) -> tuple[str, ...]:
         """What would be missing if that copy won. A user that the shell put there would go with the winner."""
+        if role(request.name) != "main":
+            return ()  # cuDNN's parts change together, and their versions tell
         wanted = self._wanted.get(request, {})
         lacking = self._lacking(request, loser, lambda symbol: wanted[symbol].hit.route not in SHELL_ROUTES)
-        return tuple(symbol.name for symbol in lacking) if role(request.name) == "main" else ()
+        return tuple(symbol.name for symbol in lacking)
 
     def _imports_of(self, user: Module) -> dict[Request, list[Import]]:
         providers = self._providers(user)
