@@ -32,10 +32,12 @@ class Search:
 
     def look_for(self, finding: Finding) -> None:
         fault = fault_of(finding)
+        # A change of GPUs deals with all the troubled ones at once.
+        kind = (finding.code, "GPU") if finding.subject.startswith("GPU ") else fault
         # What only a log or a run showed cannot be tried on the snapshot.
-        if finding.severity == "info" or fault not in self.trial.faults or fault in self.searched:
+        if finding.severity == "info" or fault not in self.trial.faults or kind in self.searched:
             return
-        self.searched.add(fault)
+        self.searched.add(kind)
         for proposer in PROPOSERS.get(finding.code, ()):
             self._try(proposer, finding)
         for proposer in LAST_RESORTS.get(finding.code, ()):

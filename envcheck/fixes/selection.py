@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from envcheck import rules
 from envcheck.fixes import chooser
 from envcheck.fixes.chooser import Choice
+from envcheck.fixes.installed import version_for
 from envcheck.model.facts import known
 from envcheck.model.findings import Finding, Verdict
 from envcheck.model.matrices.rows import Release
@@ -56,10 +57,12 @@ class Selection:
             self._judged[id(row)] = self._judge(framework, row)
         return self._judged[id(row)]
 
-    def fitting(self, framework: str) -> Iterator[Candidate]:
+    def fits(self, framework: str, row: Release) -> bool:
         # Python rules out most rows, and is far quicker to tell than the rest.
-        rows = (row for row in self.rows(framework) if chooser.suits_python(row, self.case))
-        return (one for row in rows if not (one := self.candidate(framework, row)).objection)
+        return chooser.suits_python(row, self.case) and not self.candidate(framework, row).objection
+
+    def fitting(self, framework: str) -> Iterator[Candidate]:
+        return (self.candidate(framework, row) for row in self.rows(framework) if self.fits(framework, row))
 
     def best(self, frameworks: Sequence[str], chosen: tuple[Candidate, ...] = ()) -> tuple[Candidate, ...] | None:
         """The earlier a framework is named, the more its age counts."""
@@ -98,11 +101,11 @@ class Selection:
 def _kind(choice: Choice) -> tuple[object, ...]:
     """All that `clash` reads."""
     release = choice.release
-    return release.cuda, release.cudnn, release.pinned_cudnn, release.cudnn_requirement, release.numpy_abi
+    return release.cuda, release.cudnn, release.pinned_cudnn, release.cudnn_requirement, release.nccl, release.numpy_abi
 
 
 def clash(one: Choice, other: Choice) -> str:
-    """Why they cannot share an environment, which has one NumPy, one cuDNN folder and one search path."""
+    """Why they cannot share an environment, which has one NumPy, one cuDNN, one NCCL and one search path."""
     a, b = one.release, other.release
     if {a.numpy_abi, b.numpy_abi} == {1, 2}:
         return "they are for different NumPy majors"
@@ -110,6 +113,8 @@ def clash(one: Choice, other: Choice) -> str:
         return ""
     if not chooser.same_line(a.cuda, b.cuda):
         return f"they are for CUDA {shorten(a.cuda)} and {shorten(b.cuda)}"
+    if a.nccl and b.nccl and not version_for(f"{a.nccl},{b.nccl}"):
+        return f"they need NCCL {a.nccl} and {b.nccl}"
     if a.pinned_cudnn and b.pinned_cudnn:
         return "" if same(a.pinned_cudnn, b.pinned_cudnn) else f"they pin cuDNN {a.pinned_cudnn} and {b.pinned_cudnn}"
     for pinning, using in ((a, b), (b, a)):

@@ -1,6 +1,7 @@
 import pytest
 from msgspec.structs import replace
 
+from envcheck.model.machine import Driver
 from envcheck.model.packages import Build, Overlap
 from tests.support.fixes import (
     PIP,
@@ -78,6 +79,26 @@ def test_a_blocked_pin_is_told_the_pin_and_the_index():
 def test_no_driver_is_offered_that_would_drop_the_gpu_or_leave_it_without_kernels():
     broken = snapshot(build("torch", "2.14.1", "cu130"), on=machine(gpu("K80"), driver="470.82.01"))
     assert not any("driver" in fix.summary for fix in fixes_of(broken, "driver-too-old"))
+
+
+def test_where_the_driver_is_not_known_the_fix_says_which_it_takes():
+    host = replace(machine(gpu("RTX 5090")), driver=Driver())
+    fix = fixes_of(snapshot(build("torch", "2.5.1", "cu124"), on=host), "gpu-arch-unsupported")[0]
+    assert fix.summary.endswith("it needs driver 580 or newer")
+
+
+def test_a_row_that_gives_only_the_major_of_cudnn_is_no_cure_for_a_low_minor():
+    cudnn = library("libcudnn.so", "cudnn", copy("/cuda/libcudnn.so", "cache", "7.0.5"))
+    paddle = build("paddle", "1.8.1.post97", None, cudnn, cudnn=fact("7.3"), version="1.7.0.post97")
+    (fix,) = fixes_of(snapshot(paddle, on=machine(gpu("M40"), driver="384.81"), python="3.7"), "cudnn-version-mismatch")
+    assert fix.summary.startswith("install cuDNN 7.3")
+
+
+def test_a_build_is_not_offered_whose_cudnn_would_overwrite_that_of_another_framework():
+    tensorflow = distribution("tensorflow==2.22.0", 'nvidia-cudnn-cu12<10,>=9.10.2.21; extra == "and-cuda"')
+    installed = tensorflow, distribution("nvidia-cudnn-cu12==9.29.0.40"), distribution("torch==2.13.0+cpu")
+    broken = snapshot(build("torch", "2.13.0", "cpu"), build("tensorflow", "2.22.0"), installed=installed)
+    assert checked_commands(broken, "cpu-only-build") == [f"{PIP} install torch==2.13.0+cu126 --index-url {CU126}"]
 
 
 def test_a_labelled_cpu_build_does_not_pass_for_the_default_one():

@@ -136,6 +136,21 @@ def test_several_frameworks_share_one_cuda_and_one_cudnn():
     assert numbers(torch.cuda)[0] == numbers(tensorflow.cuda)[0] == 12
 
 
+@pytest.mark.parametrize("names", ["torch tensorflow", "tensorflow torch", "jax tensorflow torch"])
+def test_and_one_nccl(names):
+    chosen = recommended(names, "H100").builds
+    rows = [
+        next(
+            row
+            for row in MATRICES.releases(one.framework)
+            if one.version.startswith(row.latest) and row.variant == one.variant and "linux-x86_64" in row.platforms
+        )
+        for one in chosen
+    ]
+    (pinned,) = [row.nccl[2:] for row in rows if row.distribution == "torch"]
+    assert all(SpecifierSet(row.nccl or "").contains(pinned) for row in rows)
+
+
 def test_without_a_gpu_a_cpu_build_is_chosen():
     laptop = replace(machine(), driver=Driver(nvml=Answer("not-found"), cuda=Answer("not-found")), gpus=absent(""))
     assert recommend(["torch"], snapshot(on=laptop), Needs(), MATRICES).builds[0].variant == "cpu"

@@ -15,7 +15,7 @@ COPIES = copy("/old/libcudnn.so.9", "LD_LIBRARY_PATH", "9.0.0"), copy(f"{SITE}/x
 BROKEN = snapshot(
     build("torch", "2.5.1", "cu124", library("libcudnn.so.9", "cudnn", *COPIES), library("libcublas.so.12", "cublas")),
     build("paddle", "2.6.2", None, library("libcudnn.so", "cudnn", near_misses=("/w/libcudnn.so.8",))),
-    on=machine(gpu("A100", free=1), gpu("RTX 5090", 1)),
+    on=machine(gpu("A100", free=1), gpu("A100", 1)),
     variables={"LD_LIBRARY_PATH": "/old:/b"},
     installed=(
         distribution("torch==2.5.1", PINS[1], "nvidia-cublas-cu12==12.4.5.8", "triton==3.1.0"),
@@ -40,6 +40,7 @@ def places(node):
 @given(st.data())
 def test_every_finding_gets_a_fix_whose_commands_run_only_known_programs(data):
     document = msgspec.json.decode(msgspec.json.encode(BROKEN))
+    del document["packages"]["builds"][data.draw(st.integers(0, 1))]
     for node, key in data.draw(st.lists(st.sampled_from(list(places(document))), max_size=12)):
         text = data.draw(st.sampled_from(TEXTS))
         node[key] = data.draw(st.sampled_from([text, node[key] + text]))

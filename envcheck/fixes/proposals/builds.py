@@ -9,6 +9,7 @@ from envcheck.fixes.change import Change, Cost, subject_of
 from envcheck.fixes.chooser import Choice
 from envcheck.fixes.installers import pinning
 from envcheck.fixes.proposals.paths import troubled
+from envcheck.fixes.selection import Selection
 from envcheck.frameworks.releases import covers
 from envcheck.model.findings import Finding
 from envcheck.model.matrices.rows import Release
@@ -39,12 +40,12 @@ def another(finding: Finding, case: Case) -> Iterator[Change]:
 def _choices(framework: str, specifier: str, case: Case) -> Iterator[Choice]:
     old = case.packages.build(framework)
     exact = re.fullmatch(r"==([0-9.]+)(\+.*)?", specifier)
+    selection = Selection(case)
     for row in _nearest_first(framework, old, case):
         version = exact[1] if exact and covers(row, exact[1]) else None
-        if (not specifier or allows(specifier, version or row.latest)) and chooser.suits_python(row, case):
+        if (not specifier or allows(specifier, version or row.latest)) and selection.fits(framework, row):
             choice = chooser.choice_of(framework, row, case, version)
-            unfit = chooser.beyond_its_cuda(choice, case) or chooser.upsets_others(choice, case)
-            if not unfit and not (old and _changes_nothing(choice, old, case)):
+            if not chooser.upsets_others(choice, case) and not (old and _changes_nothing(choice, old, case)):
                 yield choice
 
 
@@ -102,6 +103,9 @@ def _notes(choice: Choice, case: Case, keep: str) -> Iterator[str]:
     old = case.packages.build(name)
     if choice.system_needs and not (old and chooser.same_line(old.cuda.value or "", choice.build.cuda.value or "")):
         yield f"it needs {choice.system_needs} on the system"
+    cuda = case.matrices.cuda_release(choice.release.cuda) if choice.release.cuda else None
+    if cuda and case.driver_os in cuda.minimum and not (case.driver.version.value or case.driver.cuda_level.value):
+        yield f"it needs driver {cuda.minimum[case.driver_os]} or newer"
     if choice.release.extras and (advice := case.matrices.framework(name).wheels_advice):
         yield advice
     moved = {name_in(companion) for companion in choice.companions()} | {keep}
