@@ -1,10 +1,21 @@
-"""Read a requirement as the inspected interpreter would. `packaging` is imported only where it is needed."""
+"""Read a requirement as the inspected interpreter would."""
 
+import operator
 import re
+from collections.abc import Callable
 
 from envcheck.model.packages import canonical
-from envcheck.model.versions import numbers, shorten
+from envcheck.model.versions import Numbers, numbers, shorten
 from envcheck.rules.case import Case
+
+_COMPARISONS: dict[str, Callable[[Numbers, Numbers], bool]] = {
+    "==": operator.eq,
+    "!=": operator.ne,
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+}
 
 
 def name_in(requirement: str) -> str:
@@ -19,17 +30,25 @@ def specifier_in(requirement: str) -> str:
 
 
 def allows(specifier: str, version: str) -> bool:
-    """Labels are left out on both sides: a vendor's 2.5.0a0+nv24.10 stands in for 2.5.0. Nonsense allows anything."""
-    from packaging.specifiers import InvalidSpecifier, SpecifierSet
+    """Labels are left out on both sides: a vendor's 2.5.0a0+nv24.10 stands in for 2.5.0. Nonsense allows anything.
 
-    if not numbers(version):
+    What remains is a comparison of numbers, for which importing `packaging.specifiers` would cost a tenth of a run.
+    """
+    found = numbers(version)
+    return not found or all(_holds(clause.strip(), found) for clause in specifier.split(","))
+
+
+def _holds(clause: str, found: Numbers) -> bool:
+    bound, sign = numbers(clause), clause[:2].rstrip(" v0123456789")
+    if not bound or sign not in (*_COMPARISONS, "~="):
         return True
-    unlabelled = re.sub(r"(?<=[0-9])(?:\.?(?:a|b|rc|dev|post)[0-9]|\+)[^,]*", "", specifier)
-    try:
-        clauses = SpecifierSet(re.sub("={3,}", "==", unlabelled))
-    except InvalidSpecifier:
-        return True
-    return clauses.contains(".".join(map(str, numbers(version))), prereleases=True)
+    padding = (0,) * abs(len(found) - len(bound))
+    ours, theirs = (found + padding, bound) if len(found) < len(bound) else (found, bound + padding)
+    if clause.endswith("*"):
+        ours, theirs = ours[: len(bound)], bound
+    if sign == "~=":
+        return ours >= theirs and ours[: len(bound) - 1] == bound[:-1]
+    return _COMPARISONS[sign](ours, theirs)
 
 
 def applies(requirement: str, case: Case) -> bool:
