@@ -51,6 +51,7 @@ class Library(Record, frozen=True):
     near_misses: tuple[str, ...] = ()  # when none loads: the paths of its files under other names (libcudnn.so.8)
     near_miss_versions: dict[str, str] = {}  # by path
     distribution: str = ""  # when none loads: the installed package that lists this file and has lost it
+    ignores_path: bool = False  # Python 3.8+ on Windows asks for it in a way that leaves PATH out
     note: str = ""  # a condition on the verdict, such as "found if the program calls preload_dlls()"
 
     @property

@@ -70,6 +70,7 @@ def test_what_an_extension_links_to(drive, version, expected):
     assert set(libraries) == {CUDNN, "msvcp140.dll"}
     assert folders(drive, libraries[CUDNN]) == expected
     assert libraries[CUDNN].winner.version.value == "7.0.5"
+    assert libraries[CUDNN].ignores_path is ("path" not in expected)
 
 
 def test_native_code_searches_path_under_any_python(drive):

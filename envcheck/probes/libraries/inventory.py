@@ -79,6 +79,7 @@ class Inventory:
             near_misses=near,
             near_miss_versions=versions,
             distribution="" if request.module else self._owners.of_lost(request.name, asker.hit.path if asker else ""),
+            ignores_path=request.ignores_path,
             note=request.note,
         )
 

@@ -26,6 +26,7 @@ class Request(Struct, eq=False):
     asker: Module | None
     need: Need = "optional"
     note: str = ""
+    ignores_path: bool = False
     searched: bool = True  # False while it has only been loaded by path, so that `hits` lacks the other copies
 
 
@@ -184,6 +185,7 @@ class Linker:
             self.loaded.setdefault(key(answered), module)
         name = name or os.path.basename(answered)
         request = self.requests.setdefault(key(name), Request(name, hits, module, asker))
+        request.ignores_path |= self.search.ignores_path(asker, self.plan, at_run_time)
         if not request.searched:
             request.hits = [*request.hits, *hits] if present else hits
             request.module, request.asker, request.searched = module, asker, True

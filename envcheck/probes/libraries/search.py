@@ -75,6 +75,10 @@ class Search(ABC):
     def places(self, asker: Module | None, plan: LoadPlan) -> Iterable[str]:
         """The folders that those copies could come from."""
 
+    def ignores_path(self, asker: Module | None, plan: LoadPlan, at_run_time: bool) -> bool:
+        """Whether a folder that the user puts on the search path would stay out of this search."""
+        return False
+
     def preloads(self) -> Iterable[str]:
         return ()
 

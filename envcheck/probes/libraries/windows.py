@@ -64,21 +64,26 @@ class WindowsSearch(Search):
     def places(self, asker: Module | None, plan: LoadPlan) -> Iterable[str]:
         return [place.folder for place in (*self._order(asker, plan, False), *self._path)]
 
-    def _order(self, asker: Module | None, plan: LoadPlan, at_run_time: bool) -> list[Place]:
+    def ignores_path(self, asker: Module | None, plan: LoadPlan, at_run_time: bool) -> bool:
+        """A package that sets PATH retries with it."""
+        return self._is_restricted(asker, at_run_time) and not (plan.path_prefix or self._keeps_path)
+
+    def _is_restricted(self, asker: Module | None, at_run_time: bool) -> bool:
+        """Python 3.8+ loads extensions, and what `ctypes` asks for, from a few folders only."""
+        return self._restricted and (asker is None or bool(self._own_folder(asker, at_run_time)))
+
+    def _own_folder(self, asker: Module | None, at_run_time: bool) -> list[Place]:
         """The flags of one `LoadLibrary` call hold for all that it brings in, so the first of the lineage decides."""
         first = list(asker.lineage())[-1] if asker and not at_run_time else None
-        own = self._places([first.folder], "application") if first and first.by_path else []
+        return self._places([first.folder], "application") if first and first.by_path else []
+
+    def _order(self, asker: Module | None, plan: LoadPlan, at_run_time: bool) -> list[Place]:
+        own = self._own_folder(asker, at_run_time)
         path = [*self._places(plan.path_prefix, "dll-directory"), *self._path]
-        if self._restricted and (own or asker is None):
-            # Python 3.8+ leaves PATH out. A package that sets it retries with it.
+        if self._is_restricted(asker, at_run_time):
             added = self._places([*reversed(plan.dll_directories), *self._conda_folders], "dll-directory")
-            return [
-                *own,
-                *self._application,
-                *added,
-                *self._system,
-                *(path if plan.path_prefix or self._keeps_path else ()),
-            ]
+            retried = () if self.ignores_path(asker, plan, at_run_time) else path
+            return [*own, *self._application, *added, *self._system, *retried]
         working = Place(self.disk.tidy("."), "application", ".")
         # conda's Python finds Library\bin even in an environment that was never activated.
         conda = self._places(self._conda_folders, "dll-directory")
