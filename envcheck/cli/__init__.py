@@ -1,6 +1,8 @@
 """The command line. Each command is a module that is imported only when it is called."""
 
+import atexit
 import contextlib
+import gc
 import os
 import sys
 from importlib import import_module
@@ -33,6 +35,9 @@ def envcheck() -> None:
 
 
 def main() -> NoReturn:
+    # Nearly all that a run allocates lives to its end, so collecting it, on the way or at the exit, is wasted time.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     for stream in (sys.stdout, sys.stderr):
         if reconfigure := getattr(stream, "reconfigure", None):
             reconfigure(errors="backslashreplace")
