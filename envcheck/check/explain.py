@@ -73,7 +73,7 @@ def _snapshots(scans: list[Scan], pasted: list[tuple[Scan, Report]], settings: S
 def _observed(snapshot: Snapshot, scans: list[Scan], settings: Settings, saved: Report | None = None) -> Snapshot:
     verdict = rules.evaluate(releases.complete(snapshot, settings.matrices), Needs(), settings.matrices)
     found = [finding for finding in verdict.findings if finding.severity == "error" or finding.code in _DISABLING]
-    seen = reading.observations(scans, snapshot, [finding.code for finding in found])
+    seen = reading.observations(scans, snapshot, found)
     earlier = snapshot.observations
     told = {symptom.code for symptom in earlier.symptoms} | (_own_words(saved, settings) if saved else set())
     news = [each for each in seen.symptoms if each.code not in told]

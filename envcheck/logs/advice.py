@@ -11,6 +11,7 @@ _FIELD = re.compile(r"\{(\w+)\}")
 _OPTIONAL = re.compile(r"\[([^\[\]]*\{\w+\}[^\[\]]*)\]")
 # A log is anyone's text: only what no shell could take for more than one word goes into a command.
 _INERT = re.compile(r"\w[\w.+-]*", re.ASCII)
+_SETTING = {"powershell": '$env:{} = "{}"', "fish": "set -gx {} {}", "csh": "setenv {} {}", "windows": "set {}={}"}
 
 
 def fill(template: str, values: dict[str, str]) -> str | None:
@@ -25,10 +26,9 @@ def fill(template: str, values: dict[str, str]) -> str | None:
 
 def fixes(names: Sequence[str], rows: Sequence[Advice], values: dict[str, str], tags: set[str]) -> Iterator[Fix]:
     inert = {name: value for name, value in values.items() if _INERT.fullmatch(value)}
+    form = next((form for tag, form in _SETTING.items() if tag in tags), "export {}={}")
     for row in (row for name in names for row in rows if row.name == name and holds(tags, row.when, row.unless)):
-        settings = [
-            f"{'set' if 'windows' in tags else 'export'} {name}={value}" for name, value in row.variables.items()
-        ]
+        settings = [form.format(name, value) for name, value in row.variables.items()]
         commands = [fill(command, inert) for command in (*settings, *row.commands)]
         summary = fill(row.summary, values)
         if summary and all(commands):

@@ -1,6 +1,6 @@
 """From the signatures that were seen to root causes: one symptom for each, and none for its echoes."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec import Struct
 
@@ -9,7 +9,7 @@ from envcheck.logs import advice, memory
 from envcheck.logs.catalogue import Catalogue, Signature
 from envcheck.logs.evidence import Evidence, holds
 from envcheck.logs.scanning import Scan, Sighting
-from envcheck.model.findings import WORST_FIRST, Location
+from envcheck.model.findings import WORST_FIRST, Finding, Location
 from envcheck.model.observations import Symptom
 
 MOST_QUOTES = 3
@@ -61,13 +61,27 @@ def _likeliest(signatures: list[Signature], catalogue: Catalogue) -> str:
     return next((code for code in codes if code not in echoes), codes[0])
 
 
-def symptoms(scan: Scan, evidence: Evidence, tags: set[str], established: Iterable[str] = ()) -> Iterator[Symptom]:
+def symptoms(scan: Scan, evidence: Evidence, tags: set[str], established: Sequence[Finding]) -> Iterator[Symptom]:
     if ended_otherwise(scan):
         # With no sign that a GPU is there or wanted, complaints about one are what any laptop prints.
         tags = tags | {"other-error"} | ({"incidental"} if tags.isdisjoint(("gpu-present", "gpu-wanted")) else set())
     facts = evidence.values()
-    for causes in root_causes(scan, tags, established).values():
+    kept = root_causes(scan, tags, (finding.code for finding in established))
+    for causes in kept.values():
         yield from _symptoms_of(causes, scan, facts, tags)
+    for finding in established:
+        if finding.code not in kept:
+            yield from _seen_by_its_echo(finding, scan, tags)
+
+
+def _seen_by_its_echo(finding: Finding, scan: Scan, tags: set[str]) -> Iterator[Symptom]:
+    """The facts gave the cause, perhaps as a mere warning; the line that it explains shows that the program failed."""
+    echoes = {row.code for row in scan.catalogue.echoes if finding.code in row.of}
+    cause = next((causes[0] for code, causes in root_causes(scan, tags).items() if code in echoes), None)
+    if cause:
+        line, severity = cause.sighting.line, cause.signature.severity
+        quoted = (f"line {line}: {cause.sighting.quote}",)
+        yield Symptom(finding.code, finding.message, finding.subject, severity, quoted, Location(scan.name, line))
 
 
 def _symptoms_of(causes: list[Cause], scan: Scan, facts: dict[str, str], tags: set[str]) -> Iterator[Symptom]:

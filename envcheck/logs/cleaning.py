@@ -33,6 +33,7 @@ _PREFIXES = (
 _PREFIX = re.compile(rf"\n ?(?:(?:{'|'.join(_PREFIXES)}) ?){{0,6}}")
 
 _CONSOLE_WIDTHS = (79, 80, 119, 120)
+_IN_WORD = re.compile(r"\w[.+-]?$")  # and so not at the edge of a table
 _WORD_END = re.compile(r"[\w.+-]+")
 _SAME_LENGTH = {
     **dict.fromkeys('"`*‘’“”´„«»', "'"),
@@ -74,7 +75,7 @@ def _mend_cut_words(text: str) -> str:
     if width < 60 or not (width in _CONSOLE_WIDTHS or len(cuts) >= 3):
         return text
     for at in cuts:
-        if lines[at][-1:].strip() and (tail := _WORD_END.match(lines[at + 1])):
+        if _IN_WORD.search(lines[at][-2:]) and (tail := _WORD_END.match(lines[at + 1])):
             lines[at], lines[at + 1] = lines[at] + tail[0], lines[at + 1][tail.end() :]
     return "\n".join(lines)
 

@@ -120,7 +120,9 @@ def _cudnn(version: Fact[str]) -> Fact[tuple[Library, ...]]:
 def _of_interest(builds: list[Build], evidence: Evidence) -> list[Build]:
     """A package list holds frameworks that the program never imports, and nothing about them is its trouble."""
     running = [build for build in builds if build.name in evidence.tags]
-    chosen = [build for build in builds if build.accelerator.value or _FOR_GPU.search(build.distribution)]
+    chosen = [
+        build for build in builds if build.cuda.value or "+" in build.version or _FOR_GPU.search(build.distribution)
+    ]
     return running or chosen or builds[:1]
 
 

@@ -1,6 +1,6 @@
 """Logs to snapshots: the facts that they state, and the symptoms that they show."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
@@ -8,6 +8,7 @@ from envcheck import frameworks
 from envcheck.logs import advice, causes, machine, memory, packages
 from envcheck.logs.evidence import Evidence, agree
 from envcheck.logs.scanning import Scan
+from envcheck.model.findings import Finding
 from envcheck.model.observations import Log, Observations, Symptom
 from envcheck.model.sizes import format_size
 from envcheck.model.snapshot import Snapshot
@@ -22,9 +23,9 @@ def facts(scans: Sequence[Scan]) -> Snapshot:
     )
 
 
-def observations(scans: Sequence[Scan], known: Snapshot, established: Iterable[str] = ()) -> Observations:
-    """`known`: the machine that wrote the logs. `established`: the codes that the rules find on it."""
-    evidence, established = Evidence(scans), tuple(established)
+def observations(scans: Sequence[Scan], known: Snapshot, established: Sequence[Finding] = ()) -> Observations:
+    """`known`: the machine that wrote the logs. `established`: what the rules find on it."""
+    evidence = Evidence(scans)
     symptoms: dict[str, Symptom] = {}
     for scan in scans:
         tags = _tags(Evidence([scan]), evidence, known)
@@ -56,6 +57,7 @@ def _tags(own: Evidence, shared: Evidence, known: Snapshot) -> set[str]:
     tags |= {system.os.value or shared.fact("os").value or ""}
     driver = known.machine.driver
     tags |= {"gpu-present"} if known.machine.gpus.value or driver.version.value or driver.kernel_module.value else set()
+    tags |= {known.environment.shell}
     tags |= {"container"} if system.container.value else set()
     tags |= {"wsl"} if system.wsl.value else set()
     if len(known.packages.builds) == 1 and tags.isdisjoint(frameworks.NAMES):

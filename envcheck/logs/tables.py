@@ -104,6 +104,8 @@ class Tables:
         ]
         for found, _ in zip((found for each in rows for found in each), range(_MOST_TRIES), strict=False):
             name, build = canonical(found["name"]), found.groupdict().get("build") or ""
+            if passage.text[found.start("name") + 1 : found.end("name")] != found["name"][1:]:
+                continue  # "PaddlePaddle 2.5" is prose, and does not say which distribution
             name = "torch" if name == "pytorch" else name
             key = (name, found["version"])
             is_news = key not in self.packages or (build and not self.packages[key].conda_build)

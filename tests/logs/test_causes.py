@@ -4,6 +4,7 @@ import pytest
 
 from envcheck import logs
 from envcheck.check.settings import load
+from envcheck.model.environment import Environment
 from envcheck.model.machine import Machine, System
 from envcheck.model.snapshot import Snapshot
 from tests.support.logs import SETTINGS, causes, commands, explained, only, smi, snapshot_of
@@ -158,3 +159,17 @@ def test_a_graph_error_on_a_small_card_is_not_the_environment_s_until_more_is_ne
 def test_a_complaint_counts_beside_a_bug_where_a_gpu_is_there_or_wanted(sign):
     assert causes(sign + NO_DEVICE + OWN_BUG) == ["no-visible-gpu"]
     assert causes(sign + CUDART + OWN_BUG) == ["cuda-library-missing"]
+
+
+def test_a_warning_from_the_facts_is_an_error_once_the_program_has_failed_of_it():
+    both = "paddlepaddle   2.6.1\npaddlepaddle-gpu   2.6.1\n"
+    assert only(both).severity == "warning"
+    finding = only(both + "ValueError: The device should not be 'gpu', since PaddlePaddle is not compiled with CUDA")
+    assert (finding.code, finding.severity, finding.location.line) == ("package-conflict", "error", 3)
+
+
+def test_a_variable_is_set_in_the_job_s_own_shell():
+    known = Snapshot(environment=Environment(shell="fish"))
+    said = "failed to create cublas handle: CUBLAS_STATUS_ALLOC_FAILED"
+    (symptom,), _ = logs.symptoms(said, "the job", SETTINGS.matrices, known)
+    assert symptom.fixes[0].commands == ("set -gx TF_FORCE_GPU_ALLOW_GROWTH true",)

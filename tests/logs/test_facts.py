@@ -71,6 +71,7 @@ def test_a_new_banner_gives_the_driver_and_not_the_tool():
         ("pytorch   2.2.2   py3.10_cpu_0   pytorch", ["cpu-only-build"]),
         ("pytorch   2.2.2   py3.10_cuda12.1_cudnn8.9.2_0   pytorch", []),
         ("paddlepaddle   2.5.2\nnumpy   1.24.4", ["cpu-only-build"]),
+        ("PaddlePaddle 2.5.2", []),
         ("torch==2.9.0+cu130", ["driver-too-old"]),
         ("torch==2.2.2+cu121\ntorchvision==0.15.2", ["package-version-mismatch"]),
         ("torch==2.2.2+cu121\ntorchvision==0.17.2+cu118", ["package-cuda-mismatch"]),
