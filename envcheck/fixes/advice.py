@@ -8,7 +8,9 @@ from envcheck.fixes import installers
 from envcheck.fixes.change import subject_of
 from envcheck.fixes.commands import unchecked
 from envcheck.fixes.proposals.packages import ONLY_ON_CONDA_FORGE
+from envcheck.fixes.proposals.paths import troubled
 from envcheck.fixes.search_path import variable_of
+from envcheck.fixes.selection import Selection
 from envcheck.fixes.steps import Run, SetVariable
 from envcheck.model.findings import Finding, Fix
 from envcheck.model.versions import numbers, shorten
@@ -31,15 +33,28 @@ def _recommend(summary: str, finding: Finding, case: Case) -> Fix:
     interpreter = case.packages.interpreter.value
     if case.packages.origin == "installed" and installers.python_of(interpreter) != "python":
         words += ["--python", installers.python_of(interpreter)]
+    answer = "finds one, or the smallest change that would help"
+    if framework and framework in frameworks.NAMES and case.visible and case.packages.origin != "log":
+        if best := Selection(case).best([framework]):
+            summary += f", such as {best[0].choice.title}, which could not be checked in full"
+            answer = "gives the command"
+        else:
+            summary += ", which the matrices do not have for this machine"
+            answer = "names the smallest change that would help"
     if case.machine.described:
-        return Fix(
-            f"{summary}; `{' '.join(words[:3])}` with this target finds one, or the smallest change that would help"
-        )
-    return unchecked(f"{summary}; this finds one, or the smallest change that would help", case, Run(tuple(words)))
+        return Fix(f"{summary}; `{' '.join(words[:3])}` with this target {answer}")
+    return unchecked(f"{summary}; this {answer}", case, Run(tuple(words)))
 
 
-def _another_build(what: str) -> Callable[[Finding, Case], Advice]:
-    return lambda finding, case: iter([_recommend(f"install a build {what}", finding, case)])
+def _another_build(what: str, otherwise: str) -> Callable[[Finding, Case], Advice]:
+    def giver(finding: Finding, case: Case) -> Advice:
+        if subject_of(finding, case) in case.packages.extensions:
+            yield Fix(f"install a build of {finding.subject} {what}")
+        else:
+            yield _recommend(f"install a build {what}", finding, case)
+        yield Fix(otherwise)
+
+    return giver
 
 
 def _for_the_driver(finding: Finding, case: Case) -> Advice:
@@ -85,7 +100,10 @@ def _system_libraries(finding: Finding, case: Case) -> Advice:
         specs = (f"cudatoolkit={cuda}", *([f"cudnn>={cudnn},<{numbers(cudnn)[0] + 1}"] if cudnn else []))
         words = (*installers.conda("install", case.snapshot), "--channel=conda-forge", *specs)
         yield unchecked(f"install {wanted.rstrip(',')} into the conda environment", case, Run(words))
-    yield Fix(f"install {wanted} and put its folder first on {variable}")
+    if build and any(library.ignores_path for library in troubled(build)):
+        yield Fix(f"install {wanted} and give its folder to os.add_dll_directory() before the import; PATH is ignored")
+    else:
+        yield Fix(f"install {wanted} and put its folder first on {variable}")
 
 
 def _library_conflict(finding: Finding, case: Case) -> Advice:
@@ -184,10 +202,12 @@ _GIVERS: dict[str, Callable[[Finding, Case], Advice]] = {
     "gpu-arch-unsupported": _for_the_gpu,
     "cpu-only-build": _gpu_build,
     "os-unsupported": _gpu_build,
-    "python-unsupported": _another_build("for this Python, or use another Python"),
-    "glibc-too-old": _another_build("for this glibc, or run in a container with a newer one"),
-    "cpu-instructions-missing": _another_build("that this CPU can run, or give a virtual machine the host's CPU model"),
-    "numpy-abi-mismatch": _another_build("for NumPy 2, or go back to NumPy 1"),
+    "python-unsupported": _another_build("for this Python", "use a Python that this build is for"),
+    "glibc-too-old": _another_build(
+        "for this glibc", "run in a container with a newer glibc; never replace the system's"
+    ),
+    "cpu-instructions-missing": _another_build("that this CPU can run", "give a virtual machine the host's CPU model"),
+    "numpy-abi-mismatch": _another_build("for NumPy 2", "go back to NumPy 1, with a Python that has wheels of it"),
     "known-bad-version": _known_bad,
     "cudnn-version-mismatch": _system_libraries,
     "cuda-library-missing": _system_libraries,

@@ -122,7 +122,7 @@ def beyond_its_cuda(choice: Choice, case: Case) -> bool:
     if choice.system_needs and build.kernels.value and numbers(cuda) >= (11,):
         cuda = shorten(cuda, 1)  # the system may have the newest libraries of the line
     cudnn = cudnn_range(loaded_version(build) or build.cudnn.value or "0", case.matrices)
-    if build.kernels.value and (build.cudnn.absent or (cudnn and cudnn.runs_on_newer_gpus)):
+    if not build.kernels.unknown and (build.cudnn.absent or (cudnn and cudnn.runs_on_newer_gpus)):
         return False
     majors = {numbers(gpu.capability.value)[:1] for gpu in case.visible if gpu.capability.value}
     families = ([row for row in case.matrices.architectures if numbers(row.capability)[:1] == one] for one in majors)

@@ -70,6 +70,8 @@ def prepended(snapshot: Snapshot, folders: Sequence[str]) -> Snapshot:
     variable = variable_of(snapshot)
 
     def reordered(library: Library) -> Library:
+        if library.ignores_path:
+            return library
         later = [copy for copy in library.copies if copy.route in _LATER[variable]]
         moved = [copy for folder in folders for copy in later if folder_of(copy.path) == folder]
         earlier = [copy for copy in library.copies if copy not in later]

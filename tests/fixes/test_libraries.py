@@ -130,6 +130,21 @@ def test_a_damaged_file_of_the_framework_comes_from_the_index_of_its_build():
     ]
 
 
+def test_conda_replaces_its_own_cudnn():
+    cudnn = library("libcudnn.so", "cudnn", copy("/env/lib/libcudnn.so", "RPATH", "8.2.1", "cudnn"))
+    installed = (distribution("cudnn==8.2.1.32", installer="conda"),)
+    broken = snapshot(build("paddle", "2.6.2", None, cudnn), on=machine(gpu("A100")), installed=installed, kind="conda")
+    assert checked_commands(broken, CUDNN) == ['conda install --yes --prefix /env --force-reinstall "cudnn>=8.6,<9"']
+
+
+def test_path_is_no_cure_where_windows_ignores_it():
+    lost = library("cudnn64_8.dll", "cudnn", copy(r"C:\cudnn\cudnn64_8.dll", "unreached", "8.9.7"), ignores_path=True)
+    old = build("tensorflow", "2.10.1", None, lost, platform="windows-x86_64")
+    host = machine(gpu("RTX 3090"), os="windows", driver="581.15")
+    (fix,) = fixes_of(snapshot(old, on=host, python="3.10.1"), MISSING)
+    assert "os.add_dll_directory" in fix.summary
+
+
 def test_tensorflow_without_its_libraries_gets_its_extra():
     plain = build("tensorflow", "2.22.0", None, library("libcudnn.so.9", "cudnn"))
     declared = distribution("tensorflow==2.22.0", 'nvidia-cudnn-cu12<10,>=9.10; extra == "and-cuda"')

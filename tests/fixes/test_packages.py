@@ -101,6 +101,12 @@ def test_a_build_is_not_offered_whose_cudnn_would_overwrite_that_of_another_fram
     assert checked_commands(broken, "cpu-only-build") == [f"{PIP} install torch==2.13.0+cu126 --index-url {CU126}"]
 
 
+def test_a_build_with_unknown_kernels_is_named_but_not_as_checked():
+    (fix,) = fixes_of(snapshot(build("paddle", "2.6.2")), "gpu-arch-unsupported")
+    assert "such as paddlepaddle-gpu 3." in fix.summary
+    assert (fix.checked, fix.commands) == (False, ("envcheck recommend paddle --python /env/bin/python",))
+
+
 def test_a_labelled_cpu_build_does_not_pass_for_the_default_one():
     broken = snapshot(build("torch", "2.13.0", "cpu"), installed=(distribution("torch==2.13.0+cpu"),))
     assert checked_commands(broken, "cpu-only-build") == [f"{PIP} install torch===2.13.0"]

@@ -24,7 +24,7 @@ BROKEN = snapshot(
     ),
     overlaps=(Overlap("nvidia/cudnn", PINS),),
 )
-PROGRAMS = {"export", "unset", "mkdir", "ln", "envcheck", "python", "/env/bin/python"}
+PROGRAMS = {"export", "unset", "mkdir", "ln", "envcheck", "python"}
 TEXTS = ["", "-e", "; reboot", "$(reboot)", "a\nreboot", "a b", "==", "1" * 40, "0", "9.x", "<", "a;extra==", "[", "~"]
 
 
@@ -48,7 +48,8 @@ def test_every_finding_gets_a_fix_whose_commands_run_only_known_programs(data):
         assert finding.fixes
         for line in (line for fix in finding.fixes for line in fix.commands):
             words = list(shlex.shlex(line, posix=True, punctuation_chars=";&|"))
-            assert shlex.split(line)[0].rstrip("01") in PROGRAMS
+            program = shlex.split(line)[0]
+            assert program in PROGRAMS or program.startswith("/env/bin/python")
             assert "\n" not in line
             assert not {";", "&", "|"} & set(words)
             assert "$(" not in line.replace("\\$", "")

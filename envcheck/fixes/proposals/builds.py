@@ -93,7 +93,9 @@ def _change(choice: Choice, case: Case, keep: str = "") -> Change:
         summary = pinning(steps, case.packages)
     else:
         summary = f"install {choice.title}"
-        summary += f", with {choice.cudnn_limit}" if choice.cudnn_limit else ""
+        extras = f"the libraries of its {listed(choice.release.extras)} extra" if choice.release.extras else ""
+        if brought := listed(filter(None, (extras, choice.cudnn_limit))):
+            summary += f", with {brought}"
     summary += "".join(f"; {note}" for note in _notes(choice, case, keep))
     return Change(summary, steps, Cost.BUILD, chooser.installed(choice, case, keep=keep))
 

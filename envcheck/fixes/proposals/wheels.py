@@ -18,8 +18,9 @@ from envcheck.model.libraries import Copy, Library, Route
 from envcheck.model.matrices.rows import LibraryName
 from envcheck.model.packages import Build
 from envcheck.model.snapshot import Snapshot
-from envcheck.model.versions import numbers, shorten
+from envcheck.model.versions import numbers, same, shorten
 from envcheck.rules.case import Case
+from envcheck.rules.cudnn import suits
 from envcheck.rules.requirements import allows
 from envcheck.rules.wording import listed
 
@@ -72,9 +73,16 @@ def rewrite(owners: dict[str, list[Library]], build: Build, case: Case) -> Chang
     for index in dict.fromkeys(own if name == build.distribution else None for name in owners):
         names = [name for name in owners if (own if name == build.distribution else None) == index]
         steps.append(Install(tuple(name + specifiers[name] for name in names), index, afresh=True))
-    verb = "reinstall" if owners.keys() <= case.distributions.keys() else "install"
+    as_they_are = all(
+        name in case.distributions and same(case.distributions[name].version, versions[name]) for name in owners
+    )
+    what = (
+        f"reinstall {listed(owners, 4)}"
+        if as_they_are
+        else f"install {listed((name + specifiers[name] for name in owners), 4)}"
+    )
     summary = f"remove {listed(rivals)}, and " if rivals else ""
-    return Change(f"{summary}{verb} {listed(owners, 4)}", tuple(steps), Cost.PACKAGE, after)
+    return Change(f"{summary}{what}", tuple(steps), Cost.PACKAGE, after)
 
 
 def _row(library: Library, build: Build, case: Case) -> LibraryName | None:
@@ -102,6 +110,9 @@ def _specifier(name: str, libraries: Sequence[Library], build: Build, case: Case
     versions = [found.version for found in case.packages.distributions.value or () if found.name == name]
     too_old = any(library.winner and library.winner.missing_symbols for library in libraries)
     fitting = [version for version in versions if not wanted or allows(wanted, version)]
+    if name != build.distribution and any(library.component == "cudnn" for library in libraries):
+        built, pinned = build.cudnn.value, wanted.startswith("==")
+        fitting = [version for version in fitting if pinned or not built or suits(version, built)]
     if fitting and (name == build.distribution or wanted.startswith("==") or not too_old):
         return f"=={max(fitting, key=numbers)}"
     if any(library.component == "cudnn" for library in libraries) and not wanted.startswith("=="):
