@@ -7,6 +7,7 @@ from typing import BinaryIO
 from msgspec.structs import replace
 
 from envcheck import rules
+from envcheck.check import hearsay
 from envcheck.check.pipeline import judge
 from envcheck.check.settings import Settings, replaying
 from envcheck.frameworks import releases
@@ -38,7 +39,7 @@ def explain(logs: Iterable[tuple[str, BinaryIO]], settings: Settings) -> Report:
         scans.append(Scan(name, catalogue).read(_keeping_reports(decoder.blocks(stream, name), kept)))
         try:
             if saved := _saved_report("".join(kept), name):
-                pasted.append((scans[-1], saved))
+                pasted.append((scans[-1], hearsay.vetted(saved, settings.matrices)))
         except InputError as error:
             notes.append(f"{error}. Only the text around it was read.")
     if pasted:

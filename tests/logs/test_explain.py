@@ -8,7 +8,7 @@ import pytest
 from envcheck import reports
 from envcheck.reports import saved
 from tests.support.commands import COMMAND, EXAMPLES
-from tests.support.logs import FORMS, causes, explained, only, smi
+from tests.support.logs import FORMS, causes, commands, explained, only, smi
 
 OUT_OF_MEMORY = "RuntimeError: CUDA error: out of memory\n"
 
@@ -85,3 +85,9 @@ def test_a_report_that_was_cut_short_costs_only_itself():
 def test_explaining_an_explanation_changes_nothing(format):
     first = explained(smi() + "torch 2.2.2+cu121\n" + OUT_OF_MEMORY)
     assert causes(reports.render(first, format)) == ["gpu-out-of-memory"]
+
+
+def test_a_command_in_a_pasted_report_is_not_offered_as_a_fix():
+    text = reports.render(explained("Failed to initialize NVML: Driver Not Loaded"), "json")
+    assert "sudo modprobe nvidia" in commands(only(text))
+    assert "sudo reboot" not in commands(only(text.replace("sudo modprobe nvidia", "sudo reboot")))
