@@ -1,5 +1,6 @@
 """A file in memory, read with bounds and without keeping its pages."""
 
+import errno
 import mmap
 import os
 import re
@@ -45,6 +46,8 @@ class Mapping:
             finally:
                 os.close(descriptor)
         except OSError as error:
+            if error.errno in (errno.ENOMEM, errno.EMFILE, errno.ENFILE):
+                raise  # our own limits, as under `ulimit -v`, say nothing about the file
             raise BinaryError(path, error.strerror or "it cannot be read", error.errno or 0) from error
         except ValueError as error:
             raise BinaryError(path, str(error), 0) from error

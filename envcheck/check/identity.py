@@ -15,6 +15,11 @@ def identity() -> Identity:
     return Identity(user=user, home="" if home == "~" else home, host=host)
 
 
+def from_home(path: str) -> str:
+    home = os.path.expanduser("~")
+    return "~" + path[len(home) :] if len(home) > 1 and path.startswith(home + os.sep) else path
+
+
 def _account() -> str:
     import pwd
 

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from envcheck import frameworks
 from envcheck.check import values
+from envcheck.check.identity import from_home
 from envcheck.check.request import Request
 from envcheck.check.settings import Settings
 from envcheck.cli.options import rule_options, target_options
@@ -32,6 +33,7 @@ _MOST_REASONS = 4
 @target_options
 @rule_options
 @click.option("--format", type=click.Choice(("text", "json"), case_sensitive=False), default="text")
+@click.option("--no-redact", "redact", flag_value=False, default=True, help="Spell out the home folder.")
 @click.option("-v", "--verbose", is_flag=True, help="Give every reason for passing a build over.")
 def command(
     settings: Settings,
@@ -41,6 +43,7 @@ def command(
     driver: str | None,
     gpu_models: tuple[str, ...],
     format: str,
+    redact: bool,
     verbose: bool,
 ) -> None:
     """Choose the newest builds that suit the driver, every visible GPU, the Python and the project's needs.
@@ -58,7 +61,7 @@ def command(
     )
     answers, blocks, found = [], [], True
     for machine, snapshot in request.snapshots().items():
-        snapshot = releases.complete(snapshot, matrices)
+        snapshot = releases.complete(_without_home(snapshot) if redact else snapshot, matrices)
         together = tuple(dict.fromkeys(asked or needs.frameworks or (build.name for build in snapshot.packages.builds)))
         maintained = (name for name in frameworks.NAMES if not _is_dead(name, settings))
         sets = [together] if together else [(name,) for name in maintained]
@@ -78,6 +81,15 @@ def command(
     if sys.stdout:
         show(text + "\n", sys.stdout)
     raise SystemExit(0 if found else 1)
+
+
+def _without_home(snapshot: Snapshot) -> Snapshot:
+    """The commands name the interpreter or its folder, and write a leading ~ as the shell's variable for home."""
+    fact = snapshot.packages.interpreter
+    if fact.value is None:
+        return snapshot
+    python = replace(fact.value, path=from_home(fact.value.path), prefix=from_home(fact.value.prefix))
+    return replace(snapshot, packages=replace(snapshot.packages, interpreter=replace(fact, value=python)))
 
 
 def _is_dead(name: str, settings: Settings) -> bool:

@@ -1,3 +1,5 @@
+import errno
+import mmap
 import os
 import struct
 import sys
@@ -157,3 +159,12 @@ def test_what_is_no_file_is_refused_without_blocking(tmp_path, make):
     make(tmp_path / "lib.so")
     with pytest.raises(BinaryError):
         open_binary(str(tmp_path / "lib.so"))
+
+
+def test_our_own_lack_of_memory_is_not_blamed_on_the_file(monkeypatch):
+    def refuse(*_, **__):
+        raise OSError(errno.ENOMEM, "Cannot allocate memory")
+
+    monkeypatch.setattr(mmap, "mmap", refuse)
+    with pytest.raises(OSError, match="Cannot allocate"):
+        open_binary(sys.executable)

@@ -191,6 +191,12 @@ def test_the_command_gives_text_and_json(tmp_path):
     assert answer["commands"][0] in text.stdout
 
 
+def test_the_command_names_home_by_its_variable(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", sys.prefix)
+    assert '"$HOME/bin/' in run("torch", cwd=tmp_path).stdout
+    assert f"{sys.prefix}/bin/" in run("torch", "--no-redact", cwd=tmp_path).stdout
+
+
 def test_the_command_exits_with_1_when_nothing_fits_and_2_for_an_unknown_framework(tmp_path):
     assert run("jax", "--driver", "470.82.01", "--gpu-model", "K10", cwd=tmp_path).returncode == 1
     typo = run("pytroch", cwd=tmp_path)

@@ -9,11 +9,11 @@ from functools import cached_property
 from envcheck.binaries import Elf
 from envcheck.binaries.ldcache import LoaderCache
 from envcheck.frameworks.plan import LoadPlan
+from envcheck.model import peek
 from envcheck.model.libraries import Route
 from envcheck.model.machine import System
 from envcheck.model.packages import Interpreter
 from envcheck.model.versions import older
-from envcheck.probes.disk import read
 from envcheck.probes.libraries.disk import Disk
 from envcheck.probes.libraries.search import Hit, Module, Place, Search
 
@@ -39,7 +39,7 @@ class LinuxSearch(Search):
         self._own_paths: dict[tuple[str, Route], list[Place]] = {}
 
     def preloads(self) -> Iterable[str]:
-        listed = re.split("[ :]", self._environ.get("LD_PRELOAD", "")) + read("/etc/ld.so.preload").split()
+        listed = re.split("[ :]", self._environ.get("LD_PRELOAD", "")) + peek.text("/etc/ld.so.preload").split()
         origin = self.program.folder if self.program else ""
         return [self._expand(entry, origin) for entry in listed if entry]
 

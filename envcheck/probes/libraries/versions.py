@@ -7,9 +7,9 @@ from collections.abc import Mapping
 from msgspec import Struct
 
 from envcheck.binaries import Binary, code
+from envcheck.model import peek
 from envcheck.model.facts import Fact, known, unknown
 from envcheck.model.versions import numbers
-from envcheck.probes.disk import read
 from envcheck.probes.libraries import cudnn
 from envcheck.probes.libraries.components import component, is_package_of, role
 from envcheck.probes.libraries.disk import Disk
@@ -111,7 +111,7 @@ class Versions:
         major = _major(binary, os.path.basename(path)) if binary else 0
         for header in (os.path.join(os.path.dirname(folder), "include", name) for name in scheme.header):
             macros = dict(
-                re.findall(rf"#\s*define\s+{scheme.macro}(MAJOR|MINOR|PATCH)(?:LEVEL)?\s+([0-9]+)", read(header))
+                re.findall(rf"#\s*define\s+{scheme.macro}(MAJOR|MINOR|PATCH)(?:LEVEL)?\s+([0-9]+)", peek.text(header))
             )
             if len(macros) == 3 and macros["MAJOR"] == str(major):
                 return known("{MAJOR}.{MINOR}.{PATCH}".format_map(macros), f"the header {os.path.basename(header)}")
