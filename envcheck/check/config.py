@@ -46,15 +46,33 @@ def read(path: str) -> dict[str, Any]:
     table = _tool_table(document)
     if table is None and os.path.basename(path) == PYPROJECT:
         raise InputError(f"{name}: there is no [tool.envcheck] table")
+    stray = [key for key in document if key in values.KEYS]
+    if table is not None and stray and os.path.basename(path) != PYPROJECT:
+        raise InputError(f"{name}: {stray[0]} is outside [tool.envcheck], where the other keys are; move it there")
+    if table is None and "envcheck" in document:
+        raise InputError(f"{name}: remove `[envcheck]`; the keys go at the top of this file")
     table = document if table is None else table
     if not isinstance(table, dict):
         raise InputError(f"{name}: tool.envcheck must be a table")
+    _check_targets(table.get("targets"), name, text)
     settings = values.read_all(table, values.KEYS, lambda key: f"{name}{_line_of(key, text)}: {key}")
     return _anchored(settings, os.path.dirname(os.path.abspath(path)))
 
 
-def _line_of(key: str, text: str) -> str:
-    start = max(text.find("[tool.envcheck"), 0)
+def _check_targets(targets: Any, name: str, text: str) -> None:
+    """Key by key, so that a fault is given its own line and not that of the first target."""
+    for target, table in targets.items() if isinstance(targets, dict) else ():
+        for key, value in table.items() if isinstance(table, dict) else ():
+            try:
+                values.KEYS["targets"]({target: {key: value}})
+            except InputError as error:
+                header = re.search(rf"""targets\.["']?{re.escape(target)}["']?[ \t]*\]""", text)
+                line = _line_of(key, text, header.end()) if header else _line_of("targets", text)
+                raise InputError(f"{name}{line}: targets.{error}") from None
+
+
+def _line_of(key: str, text: str, start: int = 0) -> str:
+    start = start or max(text.find("[tool.envcheck"), 0)
     pattern = rf"""^[ \t]*(?:\[(?:tool\.envcheck\.)?)?["']?{re.escape(key)}["']?[ \t]*[=.\]]"""
     found = re.compile(pattern, re.MULTILINE).search(text, start)
     return f":{text.count(chr(10), 0, found.start()) + 1}" if found else ""

@@ -52,6 +52,9 @@ def conclude(
         note for snapshot, _ in distinct for note in (*snapshot.failed_probes, *releases.staleness(snapshot, matrices))
     ]
     status, headline = _status(findings, skipped, [_why_nothing_was_checked(*each) for each in distinct], needs)
+    unexplained = next(filter(None, (_unexplained_failure(snapshot) for snapshot, _ in distinct)), "")
+    if unexplained and status != "fail":
+        status, headline = "inconclusive", unexplained
     return Report(
         schema=REPORT_SCHEMA,
         envcheck=VERSION,
@@ -82,6 +85,14 @@ def _status(
     if needs.strict and any(doubts):
         return "fail", f"strict: on one of the machines, {next(filter(None, doubts))}"
     return "pass", ""
+
+
+def _unexplained_failure(snapshot: Snapshot) -> str:
+    """A job that failed is no pass, however sound its environment looks."""
+    job = snapshot.observations.job
+    if job is None or not job.exit_status or job.stopped or snapshot.observations.symptoms:
+        return ""
+    return f"{job.program} {job.ending or 'failed'}, and nothing that it printed points to the environment"
 
 
 def _why_nothing_was_checked(snapshot: Snapshot, verdict: Verdict) -> str:

@@ -19,7 +19,7 @@ class Settings(msgspec.Struct, frozen=True):
     lock: str | None = None
     targets: dict[str, Target] = {}
     config_file: str | None = None
-    flags: dict[str, Any] = {}  # as checked; they also win over a replayed report's needs
+    flags: dict[str, Any] = {}  # as checked, over the file that --config names; they win over a saved report's needs
 
 
 def load(flags: Mapping[str, Any], config_file: str | None = None, *, local: bool = True) -> Settings:
@@ -38,7 +38,7 @@ def load(flags: Mapping[str, Any], config_file: str | None = None, *, local: boo
         lock=merged.get("lock"),
         targets=merged.get("targets", {}),
         config_file=path,
-        flags=given,
+        flags=_merge(from_file, given) if config_file else given,
     )
     for dtype in settings.needs.dtypes:
         if settings.matrices.dtype(dtype) is None:
@@ -52,6 +52,13 @@ def replaying(settings: Settings, saved: Needs) -> Settings:
     sizes = {key: size for key, size in (("min-vram", saved.min_vram), ("min-free-vram", saved.min_free_vram)) if size}
     values.read_all(sizes, values.NEEDS, "the report's needs.{}".format)
     return msgspec.structs.replace(settings, needs=_needs(_merge(msgspec.to_builtins(saved), settings.flags)))
+
+
+def with_local_names(settings: Settings) -> Settings:
+    """A replay takes nothing from the project here but the targets and the lock file that its flags ask for."""
+    path = settings.config_file or os.environ.get("ENVCHECK_CONFIG") or _find()
+    found = config.read(path) if path else {}
+    return msgspec.structs.replace(settings, targets=found.get("targets", {}), lock=found.get("lock"), config_file=path)
 
 
 def _find() -> str | None:
@@ -74,6 +81,21 @@ def _variables(environ: Mapping[str, str]) -> dict[str, Any]:
     found: dict[str, Any] = {key: environ.get(_variable(key), "").strip() for key in values.KEYS if key != "targets"}
     found["matrices"] = list(filter(None, found["matrices"].split(os.pathsep)))
     return values.read_all({key: value for key, value in found.items() if value}, values.KEYS, _variable)
+
+
+def misspelt_variables(environ: Mapping[str, str]) -> list[str]:
+    """A sentence for each. They are no error, since others use the prefix too: ENVCHECK_VERSION in a CI script."""
+    known = [*(key for key in values.KEYS if key != "targets"), "config"]
+    typed = {
+        name: name.removeprefix("ENVCHECK_").lower().replace("_", "-") for name in environ if name[:9] == "ENVCHECK_"
+    }
+    strangers = {name: key for name, key in typed.items() if key not in known}
+    if not strangers:
+        return []
+    from difflib import get_close_matches
+
+    meant = {name: get_close_matches(key.removeprefix("require-"), known, 1, 0.8) for name, key in strangers.items()}
+    return [f"{name} is not read; did you mean {_variable(keys[0])}?" for name, keys in meant.items() if keys]
 
 
 def _merge(*weakest_first: dict[str, Any]) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 
-from envcheck.check import values
+from envcheck.check import config, values
 from envcheck.check.settings import Settings
 from envcheck.model.errors import InputError
 from envcheck.model.needs import Target
@@ -27,7 +27,7 @@ def resolve(
             machines[name] = describe(target, settings.matrices, _saved(target.report) if target.report else None)
         except InputError as error:
             if name in settings.targets and name in names:
-                raise InputError(f"{settings.config_file}: targets.{name}: {error}") from error
+                raise InputError(f"{config.shown(settings.config_file or '')}: targets.{name}: {error}") from error
             raise
     return machines
 

@@ -17,7 +17,11 @@ def not_among(what: str, word: str, known: Iterable[str], listing: str = "") -> 
     from difflib import get_close_matches
 
     names = list(known)
-    nearest = get_close_matches(word.lower().replace("_", "-"), names, 1, 0.5 if listing else 0)
+    typed = word.lower().replace("_", "-")
+    ending = [name for name in names if typed.endswith(f"-{name}")]  # require-gpu is the flag for gpu
+    nearest = (
+        get_close_matches(typed, names, 1, 0.8) or ending or get_close_matches(typed, names, 1, 0.5 * bool(listing))
+    )
     hint = f"did you mean {nearest[0]!r}?" if nearest else listing
     return InputError(f"unknown {what} {word!r}; {hint}")
 
@@ -41,6 +45,8 @@ def text(value: object) -> str:
 
 
 def _texts(value: object) -> tuple[str, ...]:
+    if isinstance(value, set | frozenset):
+        return tuple(sorted(map(text, value)))
     if isinstance(value, list | tuple):
         return tuple(map(text, value))
     return (text(value),)
@@ -115,6 +121,10 @@ def _targets(value: object) -> dict[str, Target]:
         raise InputError("expected a table for each target, as in [targets.cluster]")
     targets = {}
     for name, table in value.items():
+        if not table:
+            raise InputError(f'{name}: this target states nothing; give at least driver = "535.104.05" or its `gpus`')
+        if misplaced := next((key for key in table if key in KEYS and key not in (*_TARGET, "gpu")), None):
+            raise InputError(f"{name}.{misplaced}: this key is the project's; move it above the first target")
         read = read_all(table, _TARGET, f"{name.replace('{', '{{').replace('}', '}}')}.{{}}".format)
         targets[name] = Target(**{key.replace("-", "_"): item for key, item in read.items()})
     return targets

@@ -9,6 +9,7 @@ import click
 from msgspec.structs import replace
 
 from envcheck.check.fleet import judge_fleet
+from envcheck.check.hearsay import vetted
 from envcheck.check.settings import Settings, replaying
 from envcheck.cli.options import report_options, rule_options
 from envcheck.cli.output import Output
@@ -42,7 +43,7 @@ def command(settings: Settings, output: Output, sources: tuple[str, ...]) -> Non
         for position, (name, path) in enumerate(zip(_names(paths), paths, strict=True)):
             report = saved.load(path) if position else first  # a pipe can be read only once
             stated.add(repr(report.needs))
-            yield from _machines(report, name if len(paths) > 1 else "", path)
+            yield from _machines(vetted(report, settings.matrices), name if len(paths) > 1 else "", path)
 
     result = judge_fleet(snapshots(), settings.needs, settings.matrices)
     if len(stated) > 1:

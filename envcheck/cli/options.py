@@ -1,5 +1,6 @@
 """The groups of options that several commands share. Each hands its command one ready object."""
 
+import os
 from collections.abc import Callable
 from functools import wraps
 from typing import Any
@@ -36,9 +37,10 @@ def rule_options(function: Command) -> Command:
                 raise click.UsageError(f"--require-gpu contradicts --gpu {flags['gpu']}")
             flags["gpu"] = "required"
         given = {key: value for key, value in flags.items() if value not in (None, ())}
-        # A replayed report brings its own needs. Only the names of targets can still come from here.
-        local = not parsed.get("replay") or bool(parsed.get("targets") or parsed.get("all_targets"))
-        return function(settings=settings.load(given, arguments.pop("config"), local=local), **arguments)
+        for sentence in settings.misspelt_variables(os.environ):
+            click.echo(f"envcheck: warning: {sentence}", err=True)
+        chosen = settings.load(given, arguments.pop("config"), local=not parsed.get("replay"))
+        return function(settings=chosen, **arguments)
 
     return _with(
         with_settings,

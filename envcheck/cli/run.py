@@ -6,7 +6,7 @@ import sys
 import click
 
 from envcheck.check.request import Request, project_lock
-from envcheck.check.settings import Settings, replaying
+from envcheck.check.settings import Settings, replaying, with_local_names
 from envcheck.cli.options import report_options, rule_options, target_options
 from envcheck.cli.output import Output, show
 from envcheck.model.errors import InputError
@@ -17,7 +17,7 @@ from envcheck.model.report import Report
     "run", context_settings={"allow_interspersed_args": False}, short_help="Check this machine, or a target."
 )
 @click.option("--python", metavar="PATH", help="The interpreter or environment to check (the active one).")
-@click.option("--replay", metavar="REPORT", help="Judge a saved report again, JSON or Markdown.")
+@click.option("--replay", metavar="REPORT", help="Judge a saved report again, JSON or Markdown; - is standard input.")
 @target_options
 @click.option("--all-targets", is_flag=True, help="Judge for every configured target.")
 @click.option("--lock", metavar="FILE", help="Take the packages from a lock or requirements file.")
@@ -52,8 +52,12 @@ def command(
         raise click.UsageError(
             f"unexpected argument {job[0]!r}; a command goes after `--`, an interpreter after --python"
         )
+    if not job and sys.argv[-1] == "--":  # as of `-- $COMMAND` with the variable unset
+        raise click.UsageError("there is no command after `--`")
     if timeout != timeout:
         raise click.UsageError("--timeout is not a number")
+    if replay and (all_targets or pins or not all(map(os.path.isfile, targets))):
+        settings = with_local_names(settings)
     if all_targets or (pins and not (targets or driver or gpu_models)):
         if not settings.targets:
             raise InputError("no target is configured; describe the machines where you train (see `envcheck init`)")
@@ -62,9 +66,10 @@ def command(
     output.protect([replay, lock, *targets, *(target.report for target in settings.targets.values())])
     saved = None
     if replay:
+        from envcheck.check.hearsay import vetted
         from envcheck.reports.saved import load
 
-        saved = load(replay)
+        saved = vetted(load(replay), settings.matrices)
         settings = replaying(settings, saved.needs)
     request = Request(
         settings,

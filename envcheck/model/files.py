@@ -4,6 +4,7 @@ import codecs
 import os
 import re
 import stat
+import sys
 from typing import Any
 
 from envcheck.model.errors import InputError
@@ -11,6 +12,7 @@ from envcheck.model.sizes import MIB, format_size
 
 MAX_BYTES = 64 * MIB
 MAX_NESTING = 100
+STANDARD_INPUT = "standard input"
 
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -30,9 +32,21 @@ def read_text(path: str | os.PathLike[str], limit: int = MAX_BYTES) -> str:
             data = file.read(limit + 1)
     except (OSError, ValueError) as error:
         raise InputError(f"{path}: cannot be read: {getattr(error, 'strerror', None) or error}") from error
+    return _within(limit, data, os.fspath(path))
+
+
+def read_standard_input(limit: int) -> str:
+    try:
+        data = sys.stdin.buffer.read(limit + 1) if sys.stdin else b""
+    except OSError as error:
+        raise InputError(f"{STANDARD_INPUT}: cannot be read: {error.strerror or error}") from error
+    return _within(limit, data, STANDARD_INPUT)
+
+
+def _within(limit: int, data: bytes, name: str) -> str:
     if len(data) > limit:
-        raise InputError(f"{path}: larger than the limit of {format_size(limit)}")
-    return decode_text(data, os.fspath(path))
+        raise InputError(f"{name}: larger than the limit of {format_size(limit)}")
+    return decode_text(data, name)
 
 
 def unicode_encoding(start: bytes) -> str | None:
@@ -80,11 +94,21 @@ def parse_toml(text: str, name: str) -> dict[str, Any]:
     try:
         document = tomli.loads(text)
     except ValueError as error:
-        raise InputError(f"{name}: not valid TOML: {error}") from error
+        raise InputError(
+            f"{name}: not valid TOML: {error}{_pasted_character(text, getattr(error, 'lineno', 0))}"
+        ) from error
     except RecursionError as error:
         raise InputError(f"{name}: nested deeper than the limit of {MAX_NESTING}") from error
     check_nesting(document, name)
     return document
+
+
+def _pasted_character(text: str, line: int) -> str:
+    """Web pages and word processors put these in, and an editor shows nothing wrong."""
+    words = "".join(text.split("\n")[line - 1 : line])
+    if re.search("[\u00a0\u202f\u3000\u200b]", words):
+        return "; that line has a space that is not a plain one"
+    return "; that line has curly quotes" if re.search("[\u2018\u2019\u201c\u201d]", words) else ""
 
 
 def check_nesting(document: object, name: str) -> None:

@@ -1,10 +1,11 @@
-"""A conda environment.yml, with its `pip:` section."""
+"""A conda environment.yml with its `pip:` section, and the lists that `conda list --export` and `--explicit` print."""
 
 import os
 import re
 from collections.abc import Iterator
 
 import yaml
+from msgspec.structs import replace
 
 from envcheck.model.errors import InputError
 from envcheck.model.files import MAX_NESTING
@@ -79,6 +80,11 @@ class Environment:
         return not found or found[2] not in _SELECTORS or _selects(found[2], platform) != bool(found[1])
 
 
+def read_list(path: str, text: str) -> list[Pin]:
+    pins = [_spec(line, where) for where, line in lines_of(path, text) if line != "@EXPLICIT"]
+    return [replace(pin, conda_build=None) if pin.conda_build == "pypi_0" else pin for pin in pins]  # pip's
+
+
 def _selects(selector: str, platform: Platform) -> bool:
     return selector in _SELECTORS and re.match(_SELECTORS[selector], platform.name) is not None
 
@@ -114,6 +120,6 @@ def _spec(text: str, where: Location) -> Pin:
     stated, *build = re.split(r"\s+=?|(?<=[\w*])=", rest, maxsplit=1)
     keys = {key: value for key, _, value in re.findall(r"""(\w+)\s*=\s*(["']?)([^"',]*)""", found[3] or "")}
     version: str = keys.get("version") or stated
-    exact = re.fullmatch(r"={0,2}([0-9][\w.]*?)(?:\.?\*)?", version)
+    exact = re.fullmatch(r"={0,2}([0-9][\w.+]*?)(?:\.?\*)?", version)
     doubt = "" if exact else f"{name}{version} is not pinned to one version"
     return Pin(name, exact[1] if exact else "", where, doubt=doubt, conda_build=keys.get("build", "".join(build)))

@@ -42,6 +42,11 @@ def open_lock(path: str, platform: Platform) -> LockFile:
         return LockFile(environment.lock, python=_python_in(list(environment.specs(platform))))
     if name.endswith((".toml", "uv.lock", "poetry.lock")) or re.search(r"^\[\[packages?\]\]", text, re.MULTILINE):
         return _toml_lock(path, text, parse_toml(text, path))
+    if re.search(r"^(?:@EXPLICIT|[\w.-]+=[0-9][\w.!+]*=\w[\w.+]*)[ \t]*$", text, re.MULTILINE):
+        from envcheck.pins.conda import read_list
+
+        pins = read_list(path, text)
+        return LockFile(lambda _: Lock((tuple(pins),)), python=_python_in(pins))
     from envcheck.pins.requirements import read_requirements
 
     return LockFile(partial(read_requirements, path, text))

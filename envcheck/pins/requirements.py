@@ -25,6 +25,7 @@ _WITH_VALUE = (
     *("--extra-index-url", "--pypi-url", "--trusted-host", "--no-binary", "--only-binary", "--use-feature"),
     *("--hash", "--config-settings", "--global-option", "--install-option", "--all-releases", "--only-final"),
 )
+_PLACES = ("--index-url", "--pypi-url", "--extra-index-url", "--find-links", "--requirement", "--constraint")
 _FLAGS = ("--no-index", "--pre", "--prefer-binary", "--require-hashes", "--no-require-hashes")
 
 _URL = re.compile(r"[a-z][a-z0-9+.-]*://|file:", re.IGNORECASE)
@@ -71,7 +72,13 @@ class Reader:
             start = re.search(r"(?<!\S)-(?:-[a-z]|[a-zA-Z])", line)
             requirement, options = (line[: start.start()].strip(), line[start.start() :]) if start else (line, "")
             for option, value in _options(options, where):
-                if option in ("--requirement", "--constraint"):
+                if requirement:
+                    if option in _PLACES:
+                        self.unread.append(
+                            f"{where.file}:{where.line}: pip ignores {option} after a requirement, and so did this "
+                            "check; give it a line of its own"
+                        )
+                elif option in ("--requirement", "--constraint"):
                     self._include(value, where, parents, constraint or option == "--constraint")
                 elif option in ("--index-url", "--pypi-url"):
                     self._index = value

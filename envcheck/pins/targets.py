@@ -26,6 +26,8 @@ _OSES |= dict.fromkeys(("macos", "darwin", "osx", "mac"), "macos")
 _ARCHES = dict.fromkeys(("x86_64", "x86-64", "amd64", "x64"), "x86_64") | {"ppc64le": "ppc64le"}
 _ARCHES |= dict.fromkeys(("aarch64", "arm64"), "aarch64")
 
+_SIZE = r"(?i)(?:(?<![0-9])(?=[0-9]+ ?gi?b)|(?<=[ ,(_-]))([0-9]{1,3}) ?g(?:i?b)?(?![a-z0-9])"  # 80GB or 80G, not A10G
+
 _VERSIONS = {  # what is accepted, and an example
     "driver": (r"r?([0-9]{3,4}(?:\.[0-9]{1,3}){0,2})", "535.104.05"),
     "python": (r"(?:python ?)?([23]\.[0-9]{1,2}(?:\.[0-9]{1,2})?)", "3.11"),
@@ -68,6 +70,7 @@ class _Stated:
 
     def __init__(self, target: Target, matrices: Matrices) -> None:
         self._target, self._matrices = target, matrices
+        self._gpus = [kind for text in target.gpus for kind in _kinds(text)]
         self.faults: list[str] = []
 
     def version(self, key: str) -> Fact[str] | None:
@@ -85,7 +88,7 @@ class _Stated:
         return known(count, STATED) if count else None
 
     def system(self) -> dict[str, Fact[Any]]:
-        models = (self._matrices.gpu_model(name) for name in self._target.gpus if not _capability(name))
+        models = (self._matrices.gpu_model(name) for name in self._gpus if not _capability(name))
         with_cpu = next((model for model in models if model and model.arch), None)
         facts: dict[str, Fact[Any]] = {"arch": known(with_cpu.arch, with_cpu.name)} if with_cpu else {}
         for key, choices in (("os", _OSES), ("arch", _ARCHES)):
@@ -101,8 +104,8 @@ class _Stated:
         return facts
 
     def gpus(self) -> Iterator[Gpu]:
-        for index, text in enumerate(self._target.gpus):
-            sizes = re.findall(r"(?<![0-9])([0-9]{1,3}) ?gi?b(?![a-z0-9])", text, re.IGNORECASE)
+        for index, text in enumerate(self._gpus):
+            sizes = re.findall(_SIZE, text)
             memory = known(int(sizes[-1]) * GIB, STATED) if sizes else unknown('add it to the name: "A100 80GB"')
             if capability := _capability(text):
                 yield Gpu(index, capability=known(capability, STATED), memory=memory)
@@ -118,6 +121,12 @@ class _Stated:
         close = [name for name in names if typed and typed in name][:3] or difflib.get_close_matches(typed, names, 3)
         hint = f"did you mean {' or '.join(names[name] for name in close)}? Or give" if close else "give"
         return f'the matrices know no GPU called {text!r}; {hint} its compute capability, such as "8.6"'
+
+
+def _kinds(text: str) -> list[str]:
+    """ "A100, V100" is two kinds, and "A100, 80GB" one. A name is matched by its start, which would lose the second."""
+    parts = re.split(r"(?i)[,;/&+](?! ?(?:[0-9]{1,3} ?g|pcie|sxm|sse2))| and | or ", text)
+    return [part.strip() for part in parts if part.strip()] or [text]
 
 
 def _capability(text: str) -> str | None:

@@ -8,7 +8,7 @@ import msgspec
 from msgspec.structs import replace
 
 from envcheck.model.errors import InputError
-from envcheck.model.files import MAX_NESTING, check_nesting, read_text
+from envcheck.model.files import MAX_NESTING, STANDARD_INPUT, check_nesting, read_standard_input, read_text
 from envcheck.model.release import REPORT_SCHEMA, VERSION
 from envcheck.model.report import Report
 from envcheck.model.sizes import MIB
@@ -19,6 +19,7 @@ MAX_BYTES = 128 * MIB
 # Of more machines than these, each takes one line, and names an earlier one for the parts that they share.
 _SPELLED_OUT = 32
 _SHARED_PARTS = ("packages", "environment")
+_DIGITS_AS_ZERO = str.maketrans("123456789", "0" * 9)  # far quicker than a pattern, over thousands of reports
 
 
 class _Version(msgspec.Struct):
@@ -45,6 +46,9 @@ def encode(report: Report, indent: bool = False) -> bytes:
 
 
 def load(path: str | os.PathLike[str]) -> Report:
+    """`-` is standard input."""
+    if path == "-":
+        return parse(read_standard_input(MAX_BYTES), STANDARD_INPUT)
     return parse(read_text(path, MAX_BYTES), os.fspath(path))
 
 
@@ -98,6 +102,7 @@ def decode(text: str, name: str) -> Report:
     except msgspec.ValidationError as error:
         raise InputError(f"{name}: not a valid report: {error}") from error
     check_nesting(document, name)
+    _refuse_huge_numbers(document, text, name)
     return _restore_shared(report, document.get("snapshots", {}), name)
 
 
@@ -109,6 +114,19 @@ def _refuse_newer(version: _Version, name: str) -> None:
             f"{name}: this report has the newer schema {version.schema}, from envcheck {plain(version.envcheck)}; "
             f"envcheck {VERSION} reads up to schema {REPORT_SCHEMA}, so upgrade it"
         )
+
+
+def _refuse_huge_numbers(document: object, text: str, name: str) -> None:
+    """No machine reports a number of 31 digits, and arithmetic on far more would overflow."""
+    waiting = [("$", document)] if "0" * 31 in text.translate(_DIGITS_AS_ZERO) else []
+    while waiting:
+        place, value = waiting.pop()
+        if isinstance(value, dict):
+            waiting += [(f"{place}.{key}", item) for key, item in value.items()]
+        elif isinstance(value, list):
+            waiting += [(f"{place}[{position}]", item) for position, item in enumerate(value)]
+        elif isinstance(value, int) and abs(value) >= 10**30:
+            raise InputError(f"{name}: not a valid report: the number at `{place[:200]}` is too large")
 
 
 def _describe_syntax(message: str, text: str) -> str:

@@ -38,7 +38,8 @@ _ADVICE = {
 def job_record(program: str, outcome: Outcome, machine: Machine) -> Job:
     usages = _relevant(outcome.memory.usages, machine)
     series = tuple(trends.describe(usage, outcome.memory.interval) for usage in usages)
-    return Job(program, outcome.status, round(outcome.seconds, 2), outcome.memory.interval, series, ending(outcome))
+    seconds = round(outcome.seconds, 2)
+    return Job(program, outcome.status, seconds, outcome.memory.interval, series, ending(outcome), outcome.stopped)
 
 
 def ending(outcome: Outcome) -> str:

@@ -86,11 +86,7 @@ def _conclude(program: str, outcome: job.Outcome, snapshots: dict[str, Snapshot]
     seen = snapshot.observations
     seen = replace(seen, symptoms=(*seen.symptoms, *symptoms), logs=(*seen.logs, *logs), job=record)
     settings = request.settings
-    report = judge(snapshots | {LOCAL: replace(snapshot, observations=seen)}, settings.needs, settings.matrices)
-    if outcome.status and not outcome.stopped and not symptoms and report.status != "fail":
-        headline = f"{program} {record.ending}, and nothing that it printed points to the environment"
-        return replace(report, status="inconclusive", headline=headline)
-    return report
+    return judge(snapshots | {LOCAL: replace(snapshot, observations=seen)}, settings.needs, settings.matrices)
 
 
 def _causes(

@@ -91,3 +91,35 @@ def test_a_bad_variable_is_named(monkeypatch):
     monkeypatch.setenv("ENVCHECK_MIN_VRAM", "lots")
     with pytest.raises(InputError, match=r"^ENVCHECK_MIN_VRAM: "):
         settings.load({})
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("gpu = 'required'\n[tool.envcheck]\nmin-gpus = 1", "gpu is outside [tool.envcheck]"),
+        ("require-gpu = true", "did you mean 'gpu'?"),
+        ("[envcheck]\ngpu = 'required'", "remove `[envcheck]`"),
+        ("[targets.a]\n# driver = '535'", "a: this target states nothing"),
+        ("[targets.a]\ndriver = '535'\nmin-vram = '8GB'", ":3: targets.a.min-vram: this key is the project's"),
+        ("[targets.a]\ndriver = '535'\n[targets.b]\nos = 'linux'\ndriver = 5.5", ":5: targets.b.driver: write"),
+        ("min-gpus = 1\ngpu =\u00a0'none'", "a space that is not a plain one"),
+        ("gpu = \u201cnone\u201d", "curly quotes"),
+    ],
+)
+def test_slips_that_would_weaken_a_gate_or_are_hard_to_see(project, text, message):
+    (project / "envcheck.toml").write_text(text, encoding="utf-8")
+    with pytest.raises(InputError) as caught:
+        settings.load({})
+    assert message in str(caught.value)
+
+
+def test_a_misspelt_variable_is_pointed_out_and_someone_elses_is_not():
+    names = ("ENVCHECK_REQUIRE_GPU", "ENVCHECK_FRAMEWORK", "ENVCHECK_VERSION", "ENVCHECK_MIN_VRAM", "ENVCHECK_CONFIG")
+    assert settings.misspelt_variables(dict.fromkeys(names, "1")) == [
+        "ENVCHECK_REQUIRE_GPU is not read; did you mean ENVCHECK_GPU?",
+        "ENVCHECK_FRAMEWORK is not read; did you mean ENVCHECK_FRAMEWORKS?",
+    ]
+
+
+def test_the_api_may_pass_a_set():
+    assert settings.load({"frameworks": {"torch", "jax"}}).needs.frameworks == ("jax", "torch")

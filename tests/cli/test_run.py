@@ -100,6 +100,7 @@ def test_a_closed_pipe_costs_neither_the_status_nor_the_file(project):
         (["--gpu", "none", "--require-gpu"], "contradicts"),
         (["--live", "--driver", "535"], "--live runs what is installed"),
         (["train.py"], "a command goes after `--`"),
+        (["--"], "no command after `--`"),
     ],
 )
 def test_bad_input(arguments, message):

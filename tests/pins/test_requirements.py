@@ -210,3 +210,30 @@ def test_find_lock_prefers_the_exact(tmp_path):
     for name in ("environment.yml", "requirements.txt", "uv.lock"):
         (tmp_path / name).touch()
         assert pins.find_lock(str(tmp_path)) == str(tmp_path / name)
+
+
+def test_an_index_on_the_line_of_a_requirement_is_ignored_as_pip_does(lock):
+    snapshot = lock(f"torch==2.14.1 --index-url {WHL}/cu126", driver="535.104.05")
+    assert (builds(snapshot), alarms(snapshot)) == ({"torch": CU130}, {"driver-too-old": "error"})
+    assert "requirements.txt:1: pip ignores --index-url after a requirement" in snapshot.failed_probes[0]
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (
+            "_libgcc_mutex=0.1=main\npython=3.10.9=h7a1cb2a_0\npytorch=2.0.1=py3.10_cuda11.7_cudnn8.5.0_0",
+            "2.0.1 cuda 11.7",
+        ),
+        ("python=3.10.9=h7a1cb2a_0\ntorch=2.14.1=pypi_0", CU130),
+        ("python=3.10.9=h7a1cb2a_0\ntorch=2.14.1+cu126=pypi_0", CU126),
+        (
+            "@EXPLICIT\nhttps://example.org/linux-64/python-3.10.9-h7a1cb2a_0.conda#00ff\n"
+            "https://example.org/linux-64/pytorch-2.0.1-py3.10_cpu_0.tar.bz2",
+            "2.0.1 cpu",
+        ),
+    ],
+)
+def test_what_conda_list_prints_is_often_saved_under_this_name(lock, text, expected):
+    snapshot = lock(f"# platform: linux-64\n{text}\n")
+    assert (builds(snapshot), snapshot.packages.interpreter.value.version) == ({"torch": expected}, "3.10.9")

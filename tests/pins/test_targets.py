@@ -94,3 +94,23 @@ def test_on_another_platform_the_same_versions_are_other_builds():
     assert builds(moved(os="windows")) == {"tensorflow": "2.14.1 cpu"}
     laptop = replace(HERE, machine=Machine(system=System(seen("macos"), arch=seen("aarch64"))))
     assert builds(transplant(laptop, describe(Target(), MATRICES), MATRICES)) == {"tensorflow": "2.14.1 cuda 11.8"}
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("A100,V100", [("8.0", None), ("7.0", None)]),
+        ("A100 80GB and Tesla T4", [("8.0", 80), ("7.5", None)]),
+        ("RTX 3090/4090", [("8.6", None), ("8.9", None)]),
+        ("8.0, 7.0", [("8.0", None), ("7.0", None)]),
+        ("A100, 80GB", [("8.0", 80)]),
+        ("A100-80G", [("8.0", 80)]),
+        ("a100_40g", [("8.0", 40)]),
+        ("H10080GB", [("9.0", None)]),
+        ("A10G", [("8.6", None)]),
+        ("GeForce GTX 1080/PCIe/SSE2", [("6.1", None)]),
+    ],
+)
+def test_every_kind_and_size_in_one_string_counts(text, expected):
+    gpus = complete(describe(Target(gpus=(text,)), MATRICES), MATRICES).machine.gpus.value
+    assert [(gpu.capability.value, gpu.memory.value and gpu.memory.value // GIB) for gpu in gpus] == expected

@@ -83,6 +83,13 @@ def terminal(watch):
     os.close(made.device)
 
 
+def until_dead(pid):
+    """A process that is still dying may take the next read with it."""
+    with contextlib.suppress(psutil.NoSuchProcess):
+        while psutil.Process(pid).status() != psutil.STATUS_ZOMBIE:
+            time.sleep(0.01)
+
+
 def helpers(process, name):
     deadline = time.monotonic() + 30
     while time.monotonic() < deadline:
@@ -192,6 +199,7 @@ def test_the_job_outlives_any_part_of_the_watcher(watch, victim):
     process.stdout.readline()
     for part in [process] if victim == "envcheck" else helpers(process, victim):
         part.kill()
+        until_dead(part.pid)
     assert process.communicate(b"\n") == (b"out\n", b"err\n")
     assert process.returncode == (-signal.SIGKILL if victim == "envcheck" else 3)
 
