@@ -6,6 +6,7 @@ from envcheck.fixes import commands, installers
 from envcheck.fixes.advice import advice
 from envcheck.fixes.change import Cost, Fault, Proposer, Trial, fault_of
 from envcheck.fixes.proposals import LAST_RESORTS, PROPOSERS
+from envcheck.fixes.unhiding import unhiding
 from envcheck.model.findings import Finding, Fix
 from envcheck.model.matrices import Matrices
 from envcheck.model.needs import Needs
@@ -51,7 +52,7 @@ class Search:
         fixes = (*checked, *finding.fixes)
         if not fixes or (finding.code in _ONLY_AVOIDED and not finding.fixes):
             fixes += advice(finding, self.trial.case)
-        return tuple(dict.fromkeys(fixes))
+        return tuple(dict.fromkeys((*unhiding(finding, self.trial.case), *fixes)))
 
     def _cures_of(self, fault: Fault) -> list[Cure]:
         found = (cure for cure in self.cures if fault in cure.faults)

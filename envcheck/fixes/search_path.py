@@ -86,7 +86,7 @@ def entry_of(copy: Copy, snapshot: Snapshot) -> str:
     if copy.route != "LD_PRELOAD":
         return copy.folder
     listed = entries(snapshot, "LD_PRELOAD")
-    return next((entry for entry in listed if entry in (copy.path, ntpath.basename(copy.path))), copy.path)
+    return next((entry for entry in listed if entry in (copy.folder, copy.path, ntpath.basename(copy.path))), copy.path)
 
 
 def _separators(snapshot: Snapshot, variable: str) -> str:

@@ -7,9 +7,10 @@ from msgspec.structs import replace
 
 from envcheck.binaries import Binary
 from envcheck.frameworks import reading
-from envcheck.frameworks.installed import Package, assigned, cuda_of_tag, dotted, read_text
+from envcheck.frameworks.installed import Package, assigned, cuda_of_tag, dotted
 from envcheck.frameworks.plan import Load, LoadPlan
 from envcheck.frameworks.stack import EXTENSIONS, FRAMEWORKS
+from envcheck.model import peek
 from envcheck.model.facts import UNKNOWN, Fact, known
 from envcheck.model.packages import Build, Kernels
 from envcheck.model.versions import numbers
@@ -30,6 +31,8 @@ def read_known(package: Package, torch: Build | None) -> Compiled:
     layout = EXTENSIONS[package.name]
     binary = package.site.binary(os.path.dirname(package.folder), *layout.binaries)
     build, plan = read(package, binary, layout.framework, layout.needs_kernels)
+    if binary is None and package.distribution and (lost := package.site.lost(package.name, *layout.binaries)):
+        build = replace(build, damage=reading.lacks(package, None, os.path.basename(lost[0].path)))
     if package.name == "deepspeed" and binary:
         build = replace(build, needs_packages=_deepspeed_needs(package))
     if package.name == "flash-attn" and torch and torch.accelerator.value == "cuda":
@@ -42,8 +45,8 @@ def read(package: Package, binary: str | None, framework: str, needs_kernels: bo
     text, source = package.text("version.py")
     stated = assigned(text, "__version__") if package.name in EXTENSIONS else None
     build = replace(reading.start(package, stated, binary), framework=framework)
-    if binary is None:
-        return build, LoadPlan()
+    if binary is None or not reading.is_whole(binary):
+        return build, LoadPlan((Load(binary),) if binary else ())
     build = replace(build, numpy_abi=reading.numpy_abi(package, binary) if framework else UNKNOWN)
     links = " ".join(reading.needed(binary)).lower()
     kernels = reading.kernels(package, binary)
@@ -70,7 +73,7 @@ def _compiled_here(package: Package, kernels: Fact[Kernels]) -> bool:
     """A local build has kernels for the GPU that its compiler saw. A published one may serve some GPUs on purpose."""
     if package.name in EXTENSIONS or package.distribution is None or kernels.value is None:
         return False
-    wheel = read_text(os.path.join(package.distribution.folder, package.distribution.metadata, "WHEEL"))
+    wheel = peek.text(os.path.join(package.distribution.folder, package.distribution.metadata, "WHEEL"))
     return "-linux_" in wheel and all(target.isdigit() for target in kernels.value.sass)
 
 

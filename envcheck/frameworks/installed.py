@@ -2,37 +2,20 @@
 
 import os
 import re
-import stat
 from collections.abc import Iterator, Mapping
 
 from msgspec import Struct
 
+from envcheck.frameworks.plan import Load
+from envcheck.model import peek
+from envcheck.model.libraries import Need
 from envcheck.model.matrices import Matrices
 from envcheck.model.packages import Distribution, Interpreter
 from envcheck.model.sizes import MIB
 from envcheck.model.versions import numbers
 
 BINARY_SUFFIXES = (".so", ".pyd", ".dll")
-
-
-def read_bytes(path: str, limit: int = MIB) -> bytes:
-    """The start of a regular file; empty for anything else."""
-    try:
-        flags = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)
-        descriptor = os.open(path, flags)
-    except (OSError, ValueError):
-        return b""
-    try:
-        status = os.fstat(descriptor)
-        return os.read(descriptor, min(limit, status.st_size)) if stat.S_ISREG(status.st_mode) else b""
-    except OSError:
-        return b""
-    finally:
-        os.close(descriptor)
-
-
-def read_text(path: str, limit: int = MIB) -> str:
-    return read_bytes(path, limit).decode("utf-8", "replace").replace("\r\n", "\n").replace("\r", "\n")
+RECORD_LIMIT = 64 * MIB
 
 
 def assigned(source: str, name: str) -> str | None:
@@ -142,6 +125,17 @@ class Site:
                 return next((path for path in paths if tag in os.path.basename(path)), paths[0])
         return None
 
+    def lost(self, name: str, *patterns: str, need: Need = "import") -> list[Load]:
+        """The load of a binary that a distribution lists and no longer has. Worth asking only once none was found."""
+        owner = self.distribution(name)
+        if owner is None:
+            return []
+        record = peek.text(os.path.join(owner.folder, owner.metadata, "RECORD"), RECORD_LIMIT)
+        listed = [line.partition(",")[0] for line in record.split("\n") if ".so" in line or ".pyd" in line]
+        matches = (file for pattern in patterns for file in listed if _has_parts(file, f"{pattern}*".split("*")))
+        paths = (os.path.normpath(os.path.join(owner.folder, file)) for file in matches)
+        return [Load(path, need, lost_from=name) for path in paths if not os.path.exists(path)][:1]
+
     @property
     def prefix_libraries(self) -> str:
         """Where conda puts shared libraries."""
@@ -169,7 +163,7 @@ def _has_parts(name: str, parts: list[str]) -> bool:
 
 def _editable(finder: str, package: str) -> str | None:
     """setuptools serves an editable install through an import hook, whose table is a literal."""
-    table = re.search(r"^MAPPING\b.*", read_text(finder), re.MULTILINE)
+    table = re.search(r"^MAPPING\b.*", peek.text(finder), re.MULTILINE)
     folder = dict(re.findall(r"'([^']+)': '([^']+)'", table[0] if table else "")).get(package, "").replace("\\\\", "\\")
     return folder if folder and os.path.isfile(os.path.join(folder, "__init__.py")) else None
 
@@ -188,7 +182,7 @@ class Package(Struct, frozen=True):
     def text(self, *relatives: str) -> tuple[str, str]:
         """The first of these files that has any text, and its name as the source of a fact."""
         for relative in relatives:
-            if text := read_text(self.path(relative)):
+            if text := peek.text(self.path(relative)):
                 return text, self.source(self.path(relative))
         return "", ""
 

@@ -6,9 +6,10 @@ import re
 from msgspec.structs import replace
 
 from envcheck.frameworks import reading
-from envcheck.frameworks.installed import Package, assigned, dotted, read_text
+from envcheck.frameworks.installed import Package, assigned, dotted
 from envcheck.frameworks.memory import ON_DEMAND, Preallocation, Situation, number, share
 from envcheck.frameworks.plan import Load, LoadPlan, Open, Preload
+from envcheck.model import peek
 from envcheck.model.facts import UNKNOWN, Fact, known
 from envcheck.model.libraries import Need
 from envcheck.model.packages import Build
@@ -40,11 +41,11 @@ def read(package: Package) -> Build:
     common = site.binary(jaxlib, "libjax_common.so", "jax_common.dll") if jaxlib else None
     build = reading.start(package, _version(text), module, common)
     build = replace(build, needs_packages=_pairing(package, build.version, text))
-    if jaxlib is None:
+    if jaxlib:
+        numpy_abi = reading.numpy_abi(package, common or module)
+        build = replace(build, cpu_flags=_cpu_flags(package, jaxlib), numpy_abi=numpy_abi)
+    elif not site.distribution("jaxlib"):
         return build
-    build = replace(
-        build, cpu_flags=_cpu_flags(package, jaxlib), numpy_abi=reading.numpy_abi(package, common or module)
-    )
     backend = _cuda_backend(package)
     if backend is None:
         for pattern, accelerator in _OTHER_PLUGINS.items():
@@ -123,10 +124,14 @@ def _cpu_flags(package: Package, jaxlib: str) -> Fact[tuple[str, ...]]:
 
 def plan(package: Package, build: Build) -> LoadPlan:
     site, module, backend = package.site, _module(package), _cuda_backend(package)
-    steps: list[Load | Preload | Open] = [Load(module)] if module else []
+    modules = [Load(module)] if module else site.lost("jaxlib", "jaxlib/_jax.", "jaxlib/xla_extension.")
+    steps: list[Load | Preload | Open] = [*modules]
     if backend is None or build.accelerator.value != "cuda":
         return LoadPlan(tuple(steps))
-    start_up = read_text(os.path.join(os.path.dirname(backend), "__init__.py"))
+    plugin = f"jax_cuda{_plugin_line(backend)}_plugin"
+    if not any(site.search(f"{plugin}/_versions.*")):
+        steps += site.lost(plugin.replace("_", "-"), f"{plugin}/_versions.", need="gpu")
+    start_up = peek.text(os.path.join(os.path.dirname(backend), "__init__.py"))
     for folder, names in re.findall(r'_load\("(\w+)", \[([^\]]*)\]', start_up):
         for name in re.findall(r'"([\w.]+)"', names):
             steps += [Preload(path) for path in site.search(f"nvidia/{folder}/lib/{name}")][:1]

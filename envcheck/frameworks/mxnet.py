@@ -22,9 +22,8 @@ def read(package: Package) -> Build:
     named = reading.tagged_cuda(build.distribution, f"the {build.distribution} distribution")
     cuda = reading.first(lambda: named, lambda: reading.linked_cuda(package, library))
     if cuda.unknown:
-        return (
-            reading.without_cuda(build, "cpu", f"{package.source(library)}, which uses no CUDA") if library else build
-        )
+        why = f"{package.source(library or '')}, which uses no CUDA"
+        return reading.without_cuda(build, "cpu", why) if reading.is_whole(library) else build
     return replace(
         build,
         accelerator=known("cuda", cuda.source),

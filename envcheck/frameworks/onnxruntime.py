@@ -31,9 +31,9 @@ def read(package: Package) -> Build:
     flavour = (assigned(info, "package_name") or build.distribution).rpartition("-")[2]
     from_conda = bool(package.distribution and package.distribution.conda_build)
     if provider is None or (flavour == "onnxruntime" and package.distribution and not from_conda):
-        if flavour == "gpu" and module:
-            return replace(build, damage=reading.lacks(package, None, "CUDA provider"))
         why = source or f"the {build.distribution} distribution"
+        if flavour == "gpu":
+            return replace(build, accelerator=known("cuda", why))
         return reading.without_cuda(build, _ACCELERATORS.get(flavour, "cpu"), why)
     return replace(
         build,
@@ -65,8 +65,11 @@ def _required_cudnn(package: Package) -> Fact[str]:
 def plan(package: Package, build: Build) -> LoadPlan:
     module, provider = _module(package), _provider(package)
     steps: list[Load | Preload | Open] = [Load(module)] if module else []
-    if provider is None or build.accelerator.value != "cuda":
+    if build.accelerator.value != "cuda":
         return LoadPlan(tuple(steps))
+    if provider is None:
+        file = "onnxruntime_providers_cuda.dll" if package.site.windows else "libonnxruntime_providers_cuda.so"
+        return LoadPlan((*steps, Load(package.path(f"capi/{file}"), "gpu", lost_from=build.distribution)))
     cudnn = [package.site.cudnn_name(major) for major in filter(None, [dotted(build.cudnn.value, 1)])]
     linked = reading.ask(provider, _cuda_names) or []
     steps += _preloads(package, [*linked, *cudnn])

@@ -10,6 +10,7 @@ class Load(Struct, frozen=True):
 
     path: str
     need: Need = "import"
+    lost_from: str = ""  # the distribution that lists the file, when it is not there
 
 
 class Preload(Struct, frozen=True):

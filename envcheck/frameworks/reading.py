@@ -8,7 +8,8 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from envcheck.binaries import Binary, BinaryError, fatbin, open_binary
-from envcheck.frameworks.installed import Package, cuda_of_tag, dotted, read_text
+from envcheck.frameworks.installed import Package, cuda_of_tag, dotted
+from envcheck.model import peek
 from envcheck.model.facts import UNKNOWN, Fact, absent, known
 from envcheck.model.packages import Build, Distribution, Kernels
 from envcheck.model.sizes import KIB
@@ -27,14 +28,18 @@ def first(*readers: Callable[[], Fact[T]]) -> Fact[T]:
 
 
 def ask(path: str | None, question: Callable[[Binary], T]) -> T | None:
-    """None when there is no such binary to ask."""
+    """None when there is no such binary to ask, or only a part of it, in which absence would prove nothing."""
     if path is None:
         return None
     try:
         with open_binary(path) as binary:
-            return question(binary)
+            return None if binary.damage else question(binary)
     except BinaryError:
         return None
+
+
+def is_whole(path: str | None) -> bool:
+    return bool(ask(path, lambda _: True))
 
 
 def needed(path: str | None) -> tuple[str, ...]:
@@ -144,7 +149,7 @@ def conda_cudnn(package: Package, distribution: Distribution | None) -> Fact[str
         return UNKNOWN
     for prefix in dict.fromkeys((package.site.interpreter.prefix, package.site.interpreter.base_prefix)):
         for record in package.site.glob(prefix, f"conda-meta/*-{distribution.conda_build}.json"):
-            if floor := re.search(r'"(?:lib)?cudnn >=([0-9.]+)', read_text(record, 64 * KIB)):
+            if floor := re.search(r'"(?:lib)?cudnn >=([0-9.]+)', peek.text(record, 64 * KIB)):
                 return stated(dotted(floor[1]), f"conda-meta/{os.path.basename(record)}")
     return UNKNOWN
 

@@ -8,9 +8,10 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from envcheck.frameworks import reading
-from envcheck.frameworks.installed import Package, Site, cudnn_in_header, read_text
+from envcheck.frameworks.installed import Package, Site, cudnn_in_header
 from envcheck.frameworks.memory import ON_DEMAND, Preallocation, Situation, number, share
 from envcheck.frameworks.plan import Load, LoadPlan, Open
+from envcheck.model import peek
 from envcheck.model.facts import absent, known
 from envcheck.model.packages import Build
 from envcheck.model.sizes import MIB
@@ -46,7 +47,7 @@ def _from_files(site: Site) -> dict[str, str]:
     parser = configparser.RawConfigParser(strict=False, inline_comment_prefixes=(";",))
     for path in default if chosen is None else chosen.split(";" if site.windows else ":"):
         with suppress(configparser.Error, AttributeError):  # the latter for an indented line after a bare word
-            parser.read_string(read_text(home + path[1:] if path.startswith("~/") else path).lstrip("\ufeff"))
+            parser.read_string(peek.text(home + path[1:] if path.startswith("~/") else path).lstrip("\ufeff"))
     options = ((section, *item) for section in parser.sections() for item in parser.items(section))
     return {f"{section}.{option}".removeprefix("global."): str(value) for section, option, value in options}
 
@@ -77,7 +78,7 @@ def read(package: Package) -> Build:
         gpu = "gpu" if older(build.version, "0.9") else "cuda"
         return replace(reading.without_cuda(build, "cpu", source), gpu_variables=_with_flag(flags, "device", gpu))
     headers = _cudnn_folder(site, settings, "dnn.include_path", "include")
-    header = read_text(os.path.join(headers, "cudnn.h")) if headers else ""
+    header = peek.text(os.path.join(headers, "cudnn.h")) if headers else ""
     pygpu = "pygpu" if older(build.version, "1.0") else "pygpu>=0.7,<0.8"
     return replace(
         build,

@@ -22,7 +22,7 @@ def read(package: Package) -> Build:
     bindings, main = _library(package, "torch_python"), _library(package, "torch_cuda", "torch")
     build = replace(
         reading.start(package, assigned(text, "__version__"), module, bindings, main, _library(package, "torch_cpu")),
-        damage=reading.lacks(package, module, "_C module"),
+        damage=reading.lacks(package, module, "_C module") or _lost_version(package, text),
         numpy_abi=reading.numpy_abi(package, bindings or module),
         cxx11_abi=_cxx11_abi(package),
     )
@@ -41,6 +41,10 @@ def read(package: Package) -> Build:
         pinned_cudnn=pinned,
         kernels=reading.first(lambda: _configured_kernels(package), lambda: reading.kernels(package, main)),
     )
+
+
+def _lost_version(package: Package, text: str) -> str:
+    return f"has lost its version.py in {package.folder}" if package.distribution and not text else ""
 
 
 def _library(package: Package, *names: str) -> str | None:
@@ -100,6 +104,8 @@ def plan(package: Package, build: Build) -> LoadPlan:
     dependencies, module = _library(package, "torch_global_deps"), package.binary("_C.*")
     linalg = _library(package, "torch_cuda_linalg")
     steps: list[Load | Preload] = [Load(dependencies)] if dependencies else []
+    if not dependencies and package.distribution:
+        steps += package.site.lost(package.distribution.name, "torch/lib/libtorch_global_deps.")
     if build.cuda.value:
         rescued = _runtime_is_elsewhere(package)
         preloads = _preloads(package, build.cuda.value, rescued)

@@ -30,7 +30,7 @@ class System(Record, frozen=True):
 class Answer(Record, frozen=True):
     """How one of the driver's two libraries answered the call that starts it."""
 
-    outcome: Literal["unasked", "ok", "not-found", "error", "hang", "crash"] = "unasked"
+    outcome: Literal["unasked", "ok", "not-found", "damaged", "error", "hang", "crash"] = "unasked"
     code: int | None = None  # nvmlReturn_t or CUresult for "error"; the signal or exit status for "crash"
     path: str = ""  # the file that loaded, links resolved
     detail: str = ""

@@ -9,8 +9,10 @@ from msgspec.structs import replace
 
 from envcheck import frameworks
 from envcheck.frameworks.installed import Package, Site
+from envcheck.frameworks.plan import Load, LoadPlan
 from envcheck.frameworks.stack import FRAMEWORKS, installs
 from envcheck.model.facts import UNKNOWN, known, unknown
+from envcheck.model.libraries import Library
 from envcheck.model.machine import Machine, System
 from envcheck.model.matrices import Matrices
 from envcheck.model.packages import Build, Distribution, Overlap, Packages
@@ -80,12 +82,12 @@ class _Inspection:
 
     def _load(self, package: Package, build: Build, loader: Loader) -> Build:
         self._check_time()
-        process = loader.load(frameworks.reader(build.name).plan(package, self._completed(build)))
+        plan = frameworks.reader(build.name).plan(package, self._completed(build))
+        process = loader.load(plan)
         self.processes[build.name] = process
         source = "the library search"
-        return replace(
-            build, libraries=known(process.libraries, source), unmet_versions=known(process.unmet_versions, source)
-        )
+        libraries = _without_guesses(_with_owners(process.libraries, plan), build)
+        return replace(build, libraries=known(libraries, source), unmet_versions=known(process.unmet_versions, source))
 
     def _completed(self, build: Build) -> Build:
         """The names of some libraries follow from versions that only the matrices know."""
@@ -109,6 +111,19 @@ class _Inspection:
             raise TimeoutError
 
 
+def _with_owners(libraries: tuple[Library, ...], plan: LoadPlan) -> tuple[Library, ...]:
+    lost = {os.path.basename(step.path): step.lost_from for step in plan.steps if isinstance(step, Load)}
+    return tuple(replace(each, distribution=lost[each.name]) if lost.get(each.name) else each for each in libraries)
+
+
+def _without_guesses(libraries: tuple[Library, ...], build: Build) -> tuple[Library, ...]:
+    """Where the later libraries are looked for is written in the framework's own files, so it is lost with them."""
+    own = (each for each in libraries if each.need == "import" and not each.component)
+    if not any(each.winner.damage if each.winner else each.distribution == build.distribution for each in own):
+        return libraries
+    return tuple(each if each.winner or each.need == "import" else replace(each, need="optional") for each in libraries)
+
+
 def _bare(name: str, distribution: Distribution | None, folder: str = "", damage: str = "") -> Build:
     listed = (distribution.name, distribution.version) if distribution else (name, "")
     return Build(name, *listed, folder=folder, damage=damage)
@@ -121,16 +136,13 @@ def _locate(site: Site, name: str, owners: list[Distribution], clashes: tuple[Ov
     found = site.find(framework.package) or _editable(owners, framework.package)
     if found and any(site.glob(found, mark) for mark in framework.marks):
         return Package(site, name, found, _owner(found, owners, clashes))
-    init = f"{framework.package}/__init__.py"
-    listed = next(
-        (owner for owner in owners if init in records.parse(records.metadata_file(owner, "RECORD"), (init,))), None
-    )
+    listed = next((owner for owner in owners if records.lists_package(owner, framework.package)), None)
     if listed is None:
         return None
     home = os.path.join(listed.folder, framework.package)
     if found and found != home:
         return _bare(name, listed, found, f"is hidden by {found}, which comes first on sys.path")
-    return _bare(name, listed, home, f"is listed as installed, but its files in {home} are gone")
+    return _bare(name, listed, home, records.why_not_there(home))
 
 
 def _editable(owners: list[Distribution], package: str) -> str | None:

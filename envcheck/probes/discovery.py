@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Iterator, Mapping
 
+from envcheck.model import peek
 from envcheck.model.errors import InputError
 from envcheck.probes import disk
 
@@ -15,7 +16,12 @@ _UV_CACHE_BUCKETS = ("archive-v", "environments-v", "builds-v")
 
 def named(python: str, reason: str, environ: Mapping[str, str]) -> str:
     """The interpreter that the user means by a file, an environment's folder or a command."""
-    path = os.path.abspath(os.path.expanduser(python))
+    try:
+        path = os.path.abspath(os.path.expanduser(python))
+    except OSError as error:
+        if found := os.path.basename(python) == python and disk.which(python, environ):
+            return found
+        raise InputError(f"{reason}: {python} is relative to the working folder, which no longer exists") from error
     if os.path.isdir(path) and python:
         found = interpreter_of(path) or interpreter_of(os.path.join(path, ".venv"))
         if not found:
@@ -112,7 +118,7 @@ def _is_tool_environment(prefix: str) -> bool:
 
 def _overlays_a_framework(prefix: str, environ: Mapping[str, str]) -> bool:
     """`uv run --with` lays a cached environment over the project's. It counts if it brings a framework of its own."""
-    if "extends-environment" not in disk.read(os.path.join(prefix, "pyvenv.cfg")):
+    if "extends-environment" not in peek.text(os.path.join(prefix, "pyvenv.cfg")):
         return False
     layers = map(_prefix_of, disk.programs(["python"], environ))
     return any(_in_uv_cache(layer) and _holds_a_framework(layer) for layer in layers)

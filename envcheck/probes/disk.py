@@ -1,26 +1,10 @@
 """Reading a machine that may be broken. Nothing here raises, or waits on a FIFO."""
 
 import os
-import stat
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 
 WINDOWS = sys.platform == "win32"
-
-
-def read_bytes(path: str, limit: int = 2**16) -> bytes | None:
-    """The start of a regular file."""
-    try:
-        if not stat.S_ISREG(os.stat(path).st_mode):
-            return None
-        with open(path, "rb") as file:
-            return file.read(limit)
-    except (OSError, ValueError):
-        return None
-
-
-def read(path: str, limit: int = 2**16) -> str:
-    return (read_bytes(path, limit) or b"").decode("utf-8-sig", "replace").replace("\r\n", "\n").replace("\r", "\n")
 
 
 def names(folder: str) -> list[str]:

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from envcheck import frameworks
 from envcheck.frameworks.stack import in_stack
+from envcheck.model import peek
 from envcheck.model.packages import Distribution, Interpreter, canonical
 from envcheck.probes import disk
 
@@ -70,9 +71,9 @@ def _read(folder: str, metadata: str, stem: str) -> Distribution | None:
         return entry
     path = os.path.join(folder, metadata)
     if metadata.endswith(".dist-info"):
-        fields = headers(disk.read(os.path.join(path, "METADATA"), _METADATA_LIMIT))
+        fields = headers(peek.text(os.path.join(path, "METADATA"), _METADATA_LIMIT))
     else:
-        fields = headers(disk.read(os.path.join(path, "PKG-INFO"), _METADATA_LIMIT) or disk.read(path))
+        fields = headers(peek.text(os.path.join(path, "PKG-INFO"), _METADATA_LIMIT) or peek.text(path))
     if not fields and not (version and _has_files(path, folder)):
         return None  # the empty shell of a removed package, which pip ignores too
     entry = replace(entry, version=fields.get("version", [version])[0])
@@ -80,10 +81,10 @@ def _read(folder: str, metadata: str, stem: str) -> Distribution | None:
         return entry
     return replace(
         entry,
-        installer=disk.read(os.path.join(path, "INSTALLER"), 100).strip(),
-        requires=tuple(fields.get("requires-dist") or egg_requirements(disk.read(os.path.join(path, "requires.txt")))),
+        installer=peek.text(os.path.join(path, "INSTALLER"), 100).strip(),
+        requires=tuple(fields.get("requires-dist") or egg_requirements(peek.text(os.path.join(path, "requires.txt")))),
         requires_python=fields.get("requires-python", [""])[0],
-        tags=tuple(headers(disk.read(os.path.join(path, "WHEEL"))).get("tag", ())),
+        tags=tuple(headers(peek.text(os.path.join(path, "WHEEL"))).get("tag", ())),
         editable=_editable_source(path),
     )
 
@@ -126,7 +127,7 @@ def egg_requirements(text: str) -> list[str]:
 
 
 def _editable_source(path: str) -> str:
-    text = disk.read(os.path.join(path, "direct_url.json"))
+    text = peek.text(os.path.join(path, "direct_url.json"))
     url = re.search(r'"editable":\s*true', text) and re.search(r'"url":\s*"file://([^"]*)"', text) if text else None
     if not url:
         return ""
@@ -165,7 +166,7 @@ def _with_conda(found: list[Distribution], prefix: str) -> list[Distribution]:
 def _metadata_of(record: str) -> list[str]:
     """The .dist-info and .egg-info names among a conda package's files."""
     try:
-        files = msgspec.json.decode(disk.read_bytes(record, _RECORD_LIMIT) or b"", type=_CondaRecord).files
+        files = msgspec.json.decode(peek.data(record, _RECORD_LIMIT), type=_CondaRecord).files
     except (ValueError, RecursionError):
         return []
     tops = (

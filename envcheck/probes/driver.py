@@ -7,6 +7,7 @@ from collections.abc import Collection, Mapping
 
 import msgspec
 
+from envcheck.model import peek
 from envcheck.model.facts import Fact, absent, known, unknown
 from envcheck.model.machine import Answer, Driver, Gpu, System
 from envcheck.model.versions import numbers
@@ -74,10 +75,30 @@ def query(
 
 def kernel_module(root: str = "/") -> Fact[str]:
     for name in ("sys/module/nvidia/version", "proc/driver/nvidia/version"):
-        first_line = disk.read(os.path.join(root, name)).partition("\n")[0]
+        first_line = peek.text(os.path.join(root, name)).partition("\n")[0]
         if found := re.search(r"(?<![\w.])[0-9]{2,4}(?:\.[0-9]{1,4}){1,2}\b", first_line):
             return known(found[0], "/" + name)
     return absent("/proc/driver/nvidia") if os.path.isdir(os.path.join(root, "proc/self")) else unknown("no /proc")
+
+
+def failed_to_load(answer: Answer) -> bool:
+    return answer.detail == "during loading" or (answer.outcome == "not-found" and "No such file" not in answer.detail)
+
+
+def blame_the_file(answer: Answer, environ: Mapping[str, str], system: System) -> Answer:
+    """A libcuda that is cut short crashes the loader and a FIFO hangs it, through no fault of the driver."""
+    from envcheck.binaries import BinaryError, open_binary
+    from envcheck.probes.libraries import find_system_library
+
+    path = find_system_library("libcuda.so.1", environ, system)
+    if path is None:
+        return answer
+    try:
+        with open_binary(path) as binary:
+            damage = binary.damage
+    except BinaryError as error:
+        damage = error.reason
+    return Answer("damaged", None, path, damage) if damage else answer
 
 
 def _bindings() -> str:

@@ -8,9 +8,10 @@ from msgspec.structs import replace
 
 from envcheck.frameworks import companions, reading
 from envcheck.frameworks.companions import Compiled
-from envcheck.frameworks.installed import Package, Site, read_text
-from envcheck.frameworks.plan import Load
+from envcheck.frameworks.installed import Package, Site
+from envcheck.frameworks.plan import Load, LoadPlan
 from envcheck.frameworks.stack import EXTENSIONS, FRAMEWORKS, in_stack
+from envcheck.model import peek
 from envcheck.model.facts import known
 from envcheck.model.libraries import Library
 from envcheck.model.packages import Build, Distribution
@@ -39,7 +40,7 @@ def _is_well_known(distribution: Distribution) -> bool:
 def _is_other_compiled(distribution: Distribution) -> bool:
     if in_stack(distribution.name):
         return False
-    wheel = read_text(os.path.join(distribution.folder, distribution.metadata, "WHEEL"), 4096)
+    wheel = peek.text(os.path.join(distribution.folder, distribution.metadata, "WHEEL"), 4096)
     return bool(wheel) and "-none-any" not in wheel
 
 
@@ -83,10 +84,20 @@ def _read_well_known(site: Site, distribution: Distribution, torch: Build | None
     name = distribution.name
     folder = site.find(EXTENSIONS[name].package if name in EXTENSIONS else "tensorrt_libs")
     if folder is None:
-        return None
+        return _removed(distribution)
     beside = distribution if os.path.dirname(folder) == distribution.folder or distribution.editable else None
     package = Package(site, name, folder, beside)
     return companions.read_known(package, torch) if name in EXTENSIONS else companions.read_tensorrt(package)
+
+
+def _removed(distribution: Distribution) -> Compiled | None:
+    """Those that stand on no framework are left out: images are slimmed by deleting Triton, and PyTorch allows it."""
+    layout = EXTENSIONS.get(distribution.name)
+    if not (layout and layout.framework and records.lists_package(distribution, layout.package)):
+        return None
+    name, home = distribution.name, os.path.join(distribution.folder, layout.package)
+    build = Build(name, name, distribution.version, home, records.why_not_there(home), framework=layout.framework)
+    return build, LoadPlan()
 
 
 def _linked_binaries(distribution: Distribution) -> Iterator[tuple[str, list[str]]]:

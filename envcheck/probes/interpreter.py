@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Mapping
 
+from envcheck.model import peek
 from envcheck.model.packages import Interpreter
 from envcheck.probes import answers, children, disk
 
@@ -37,7 +38,7 @@ def describe(said: Said, python: str, reason: str, environ: Mapping[str, str], f
     facts = dict(said)
     prefix, base_prefix = os.path.normpath(facts["prefix"]), os.path.normpath(facts["base_prefix"])
     sys_path = _absolute((value for key, value in said if key == "path"), folder)
-    config = disk.settings(disk.read(os.path.join(prefix, "pyvenv.cfg")))
+    config = disk.settings(peek.text(os.path.join(prefix, "pyvenv.cfg")))
     if config or os.path.normcase(prefix) != os.path.normcase(base_prefix):
         kind = "venv"
     else:

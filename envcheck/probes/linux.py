@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 
+from envcheck.model import peek
 from envcheck.model.facts import Fact, absent, known, unknown
 from envcheck.model.machine import System
 from envcheck.probes import disk
@@ -40,7 +41,7 @@ class Linux:
         return os.path.join(self._root, path.lstrip("/"))
 
     def _read(self, path: str, limit: int = 2**16) -> str:
-        return disk.read(self._path(path), limit)
+        return peek.text(self._path(path), limit)
 
     def _name(self) -> Fact[str]:
         # `distro` takes longer to import than all the probes take to run, so it is kept for systems without this file.

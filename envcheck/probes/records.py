@@ -4,11 +4,9 @@ import os
 
 import msgspec
 
-from envcheck.frameworks.installed import read_bytes, read_text
+from envcheck.frameworks.installed import RECORD_LIMIT
+from envcheck.model import peek
 from envcheck.model.packages import Distribution
-from envcheck.model.sizes import MIB
-
-_LIMIT = 64 * MIB
 
 
 class Entry(msgspec.Struct, frozen=True, gc=False):
@@ -34,7 +32,7 @@ def is_conda_record(distribution: Distribution) -> bool:
 
 
 def metadata_file(distribution: Distribution, name: str) -> str:
-    return read_text(os.path.join(distribution.folder, distribution.metadata, name), _LIMIT)
+    return peek.text(os.path.join(distribution.folder, distribution.metadata, name), RECORD_LIMIT)
 
 
 def parse(record: str, mentioning: tuple[str, ...] = ("",)) -> dict[str, Entry]:
@@ -53,12 +51,24 @@ def files(distribution: Distribution) -> dict[str, Entry]:
     if not is_conda_record(distribution):
         return parse(metadata_file(distribution, "RECORD"))
     try:
-        data = read_bytes(os.path.join(distribution.folder, distribution.metadata), _LIMIT)
+        data = peek.data(os.path.join(distribution.folder, distribution.metadata), RECORD_LIMIT)
         paths = msgspec.json.decode(data, type=_CondaRecord).paths_data.paths
     except (ValueError, RecursionError):
         return {}
     inside = ((each.path.replace("\\", "/").partition("site-packages/")[2], each.size_in_bytes) for each in paths)
     return {path: Entry(size) for path, size in inside if path}
+
+
+def lists_package(distribution: Distribution, package: str) -> bool:
+    init = f"{package}/__init__.py"
+    return init in parse(metadata_file(distribution, "RECORD"), (init,))
+
+
+def why_not_there(folder: str) -> str:
+    """The damage of a package that is listed and cannot be found."""
+    if os.path.isdir(folder) and not os.access(folder, os.R_OK | os.X_OK):
+        return f"cannot be imported: this user has no permission to read {folder}"
+    return f"is listed as installed, but its files in {folder} are gone"
 
 
 def is_binary(path: str) -> bool:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from msgspec.structs import replace
 
-from envcheck.model import variables
+from envcheck.model import peek, variables
 from envcheck.model.environment import Environment
 from envcheck.model.errors import InputError
 from envcheck.model.facts import Fact, absent, known, unknown
@@ -159,10 +159,13 @@ class _Probes:
         module = self._task("the kernel module's version", driver.kernel_module).result() if on_linux else None
         reading = query.collect(self._deadline, machine.system, module, {os.getpid()} if own_process else ())
         self.failures += reading.failures
-        gpus = reading.gpus
+        gpus, told = reading.gpus, reading.driver
+        if on_linux and driver.failed_to_load(told.cuda):
+            task = self._task("libcuda", lambda: driver.blame_the_file(told.cuda, self.environ, machine.system))
+            told = replace(told, cuda=task.result() or told.cuda)
         if own_process and gpus.value and machine.system.container.value:
-            gpus = replace(gpus, value=claim_unnamed_holder(gpus.value, disk.read("/proc/self/maps", 2**24)))
-        return replace(machine, driver=reading.driver, gpus=gpus)
+            gpus = replace(gpus, value=claim_unnamed_holder(gpus.value, peek.text("/proc/self/maps", 2**24)))
+        return replace(machine, driver=told, gpus=gpus)
 
 
 def claim_unnamed_holder(gpus: tuple[Gpu, ...], own_maps: str) -> tuple[Gpu, ...]:

@@ -6,10 +6,10 @@ from collections.abc import Mapping
 
 from msgspec.structs import replace
 
+from envcheck.model import peek
 from envcheck.model.facts import Fact, absent, known, unknown
 from envcheck.model.machine import System
 from envcheck.model.versions import numbers
-from envcheck.probes import disk
 
 _ARCHITECTURES = {"amd64": "x86_64", "arm64": "aarch64"}
 
@@ -61,7 +61,7 @@ def libstdcxx(environ: Mapping[str, str], system: System) -> Fact[str]:
 
 def _macos(root: str) -> System:
     path = "/System/Library/CoreServices/SystemVersion.plist"
-    after_key = disk.read(os.path.join(root, path[1:])).partition("<key>ProductVersion</key>")[2]
+    after_key = peek.text(os.path.join(root, path[1:])).partition("<key>ProductVersion</key>")[2]
     version = after_key.partition("<string>")[2].partition("<")[0]
     return System(
         name=known(f"macOS {version}".strip(), path),

@@ -4,7 +4,7 @@ from envcheck.model.findings import Finding, Severity, Skipped
 from envcheck.model.matrices.rows import CudaRelease
 from envcheck.model.packages import Build
 from envcheck.model.versions import numbers, older, shorten
-from envcheck.rules.case import Case, Passed, Results, about, at_most_warning, lacking
+from envcheck.rules.case import Case, Passed, Results, about, at_most_warning, hiding, lacking
 from envcheck.rules.wording import OS_NAMES, gpus_named, named, sourced
 
 
@@ -21,7 +21,9 @@ def gpu_support(case: Case) -> Results:
             yield from (Passed("cpu-only-build"), Passed("os-unsupported"))
         elif kind != "cpu":
             if case.gpus:
-                yield about(build, "cpu-only-build", "info", f"{named(build)} is built for {kind}, not for NVIDIA GPUs")
+                # A real machine may have another maker's GPU too; a target has only those that it states.
+                message = f"{named(build)} is built for {kind}, not for NVIDIA GPUs"
+                yield about(build, "cpu-only-build", severity if case.machine.described else "info", message)
         elif not (required or case.nvidia_present):
             yield Skipped("cpu-only-build", f"{named(build)} is a CPU build, and whether there is a GPU is not known")
         elif not case.raised("package-conflict", subject=build.distribution):
@@ -35,12 +37,18 @@ def _cpu_only(case: Case, build: Build, severity: Severity) -> Finding:
         message = f"{named(build)} is set to run on the CPU, so it {unused}"
         return about(build, "cpu-only-build", severity, message, [sourced("this", build.accelerator)])
     last = case.matrices.framework(build.name).last_gpu_release.get(os)
-    if last and older(last, build.version):
+    if last and (last == "0" or older(last, build.version)):
         history = "no release has one" if last == "0" else f"{last} was the last release with one"
         message = f"{named(build)} has no GPU build for {OS_NAMES.get(os, os)}, so it {unused}"
         return about(build, "os-unsupported", severity, message, [history])
     message = f"{named(build)} is a CPU-only build, so it {unused}"
-    return about(build, "cpu-only-build", severity, message, [sourced("this", build.accelerator)])
+    return about(
+        build,
+        "cpu-only-build",
+        severity,
+        message,
+        [sourced("this", build.accelerator), *hiding(case, build.distribution)],
+    )
 
 
 def driver_age(case: Case) -> Results:

@@ -67,7 +67,9 @@ class Case:
             any(fact.value for fact in facts)
             # A card that is bound to vfio-pci belongs to a virtual machine.
             or any(not card.endswith("vfio-pci") for card in self.system.nvidia_hardware.value or ())
-            or any(a.outcome not in ("unasked", "not-found") and not is_stub(a.path, a.code) for a in answers)
+            or any(
+                a.outcome not in ("unasked", "not-found", "damaged") and not is_stub(a.path, a.code) for a in answers
+            )
             or (self.driver.cuda.outcome == "unasked" and bool(self.driver.cuda_level.value))
         )
 
@@ -128,6 +130,13 @@ def at_most_warning(severity: Severity, *facts: Fact[Any], confirmed: bool = Tru
 def about(build: Build, code: str, severity: Severity, message: str, evidence: Iterable[str] = ()) -> Finding:
     notes = tuple(dict.fromkeys(filter(None, evidence)))
     return Finding(code, severity, build.distribution, message, notes, location=build.location)
+
+
+def hiding(case: Case, name: str) -> tuple[str, ...]:
+    """Evidence for whoever installed another version, and wonders why it is not the one that is judged."""
+    copies = [each for each in case.packages.distributions.value or () if each.name == name and each.folder]
+    hidden = [each for each in copies if each.folder != copies[0].folder and not each.metadata.endswith(".json")]
+    return tuple(f"{name} in {copies[0].folder} hides version {each.version} in {each.folder}" for each in hidden[:1])
 
 
 def lacking(code: str, what: str, fact: Fact[Any]) -> Skipped:

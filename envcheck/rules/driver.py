@@ -93,6 +93,10 @@ def _severity(case: Case, code: str) -> Severity:
 
 def _diagnose(case: Case) -> Diagnosis | None:
     nvml, cuda = case.driver.nvml, case.driver.cuda
+    # An image that was saved from a GPU container keeps empty files where the host's libraries were mounted.
+    placeholders = case.system.container.value and nvml.outcome == "not-found" and _host_has_gpu(case)
+    if cuda.outcome == "damaged" and not placeholders:
+        return "driver-missing", f"the driver's CUDA library is damaged: {cuda.detail}"
     if "hang" in (nvml.outcome, cuda.outcome):
         return "driver-unresponsive", "the NVIDIA driver did not answer in time, so a job would hang too"
     if "crash" in (nvml.outcome, cuda.outcome):
@@ -175,6 +179,7 @@ def _told(library: str, answer: Answer, meanings: dict[int, str]) -> str:
     detail = f" ({answer.detail})" if answer.detail else ""
     what = {
         "not-found": "was not found" if "No such file" in answer.detail else f"could not be loaded{detail}",
+        "damaged": "could not be loaded",
         "error": f"answered error {answer.code}{meaning}",
         "hang": f"did not answer{detail}",
         "crash": f"crashed{detail}",

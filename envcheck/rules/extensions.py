@@ -12,8 +12,20 @@ _CAUSES = ("package-version-mismatch", "package-cuda-mismatch", "extension-abi-m
 
 def already_broken(case: Case, build: Build) -> bool:
     """An extension for another framework build lacks libraries and symbols too; a build for another Python, more."""
-    causes = (*_CAUSES, "python-unsupported") if build in case.extensions else ("python-unsupported",)
-    return any(f.severity == "error" and f.code in causes and f.subject == build.distribution for f in case.findings)
+    errors = {(finding.code, finding.subject) for finding in case.findings if finding.severity == "error"}
+    if build not in case.extensions:
+        return ("python-unsupported", build.distribution) in errors
+    # A folder of packages for another Python is one cause, which is told of the framework in it.
+    site = _site_of(case, build)
+    beside = [other for other in case.builds if site and _site_of(case, other) == site]
+    return any((code, build.distribution) in errors for code in _CAUSES) or any(
+        ("python-unsupported", each.distribution) in errors for each in (build, *beside)
+    )
+
+
+def _site_of(case: Case, build: Build) -> str:
+    installed = case.distributions.get(build.distribution)
+    return installed.folder if installed else ""
 
 
 def _pairs(case: Case) -> Iterator[tuple[Build, Build]]:
@@ -43,6 +55,8 @@ def cuda(case: Case) -> Results:
             if case.nvidia_present and case.gpu_rules_apply and (severity := case.maybe_deliberate):
                 message = f"{named(extension)} is a CPU-only build, so its operators fail on {named(framework)}'s GPU"
                 yield about(extension, code, severity, message, [sourced("this", extension.accelerator)])
+        elif kinds == ("cpu", "cpu"):
+            yield Passed(code)
         elif kinds == ("cuda", "cuda") and theirs and ours:
             # With no known check of its own, another major is a fault only if its runtime is not there.
             parts = parts or (1 if lost else 0)

@@ -57,7 +57,7 @@ def architectures(case: Case) -> Results:
         for build in builds:
             results = list(_build_support(case, build, capability, name))
             yield from results
-            if not any(isinstance(result, Finding) and result.severity != "info" for result in results):
+            if Passed(CODE) in results or not any(isinstance(result, Finding) for result in results):
                 yield from _cudnn_support(case, build, capability, name)
         for extension in case.extensions:
             if extension.accelerator.value == "cuda" and not already_broken(case, extension):

@@ -59,7 +59,7 @@ def _not_found(case: Case, build: Build, libraries: Sequence[Library], lost: lis
         library.winner and library.need == "gpu" and library.component not in ("", "cudart", "driver", "msvc")
         for library in libraries
     )
-    if severity and not fatal and not some_found:
+    if severity and not (fatal or some_found or any(library.distribution for library in lost)):
         severity = case.maybe_deliberate
     if severity:
         effect = "cannot be imported" if fatal else "cannot use the GPU"
@@ -70,13 +70,15 @@ def _not_found(case: Case, build: Build, libraries: Sequence[Library], lost: lis
 def _where_else(lost: Sequence[Library]) -> list[str]:
     notes = [f"{lib.distribution} is installed, but its {lib.name} is gone" for lib in lost if lib.distribution]
     notes += [f"{library.copies[0].path} is installed, but off the search path" for library in lost if library.copies]
-    notes += [
-        f"{library.near_misses[0]} is installed, but the name asked for is {library.name}"
-        for library in lost
-        if library.near_misses and not library.copies
-    ]
+    notes += [_near_miss(library) for library in lost if library.near_misses and not library.copies]
     askers = listed((library.needed_by for library in lost if library.needed_by), 3)
     return [*notes[:4], f"asked for by {askers}" if askers else "", *(library.note for library in lost)]
+
+
+def _near_miss(library: Library) -> str:
+    path = library.near_misses[0]
+    version = library.near_miss_versions.get(path)
+    return f"{path}{f' (version {version})' if version else ''} is installed, but the name asked for is {library.name}"
 
 
 def damaged(case: Case) -> Results:
@@ -104,8 +106,9 @@ def conflicts(case: Case) -> Results:
             if (fault := _fault(case, build, library, winner)) and (severity := _severity(case, [library])):
                 version = f" {winner.version.value}" if winner.version.value else ""
                 message = f"{named(build)} will load a {library.name}{version} that {fault}"
+                symbols = [f"undefined symbol: {symbol}" for symbol in winner.missing_symbols[:2]]
                 code = "msvc-runtime-missing" if library.component == "msvc" else "cuda-library-conflict"
-                yield about(build, code, severity, message, [*why_it_wins(library), library.note])
+                yield about(build, code, severity, message, [*why_it_wins(library), *symbols, library.note])
                 cudnn_blamed |= library.component == "cudnn"
         if not cudnn_blamed and (mixed := _mixed_cudnn(case, build)):
             yield mixed
@@ -113,7 +116,7 @@ def conflicts(case: Case) -> Results:
 
 def _fault(case: Case, build: Build, library: Library, winner: Copy) -> str:
     if winner.missing_symbols:
-        return f"does not fit the libraries around it (undefined symbol {listed(winner.missing_symbols, 2)})"
+        return "does not fit the libraries around it"
     if winner.missing_libraries:
         return f"needs {listed(winner.missing_libraries, 3)}, which it will not find"
     # A name without a number accepts any major, though the build was compiled against one.

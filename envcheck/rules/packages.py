@@ -9,11 +9,12 @@ from envcheck.frameworks.stack import in_stack
 from envcheck.model.findings import Finding, Severity, Skipped
 from envcheck.model.packages import Build, Distribution, Overlap, canonical
 from envcheck.model.versions import numbers, older, shorten
-from envcheck.rules.case import Case, Passed, Results, about, at_most_warning, lacking
+from envcheck.rules.case import Case, Passed, Results, about, at_most_warning, hiding, lacking
 from envcheck.rules.requirements import allows, applies, name_in, specifier_in
 from envcheck.rules.wording import listed, named, sourced
 
 MISMATCH = "package-version-mismatch"
+_IMPORTED_AT_ONCE = ("numpy", "ml-dtypes")  # unlike Triton, which only some features use
 
 
 def required(case: Case) -> Results:
@@ -64,8 +65,12 @@ def overlaps(case: Case) -> Results:
         return
     if case.builds:
         yield Passed("package-conflict")
-    for overlap in found.value:
-        yield _overlap(case, overlap)
+    # The wheels of two CUDA lines arrive together, and collide in several folders.
+    wheels = [each for each in found.value if all(pin.startswith("nvidia-") for pin in each.distributions)]
+    yield from (_overlap(case, overlap) for overlap in found.value if overlap not in wheels)
+    if wheels:
+        first, *others = (_overlap(case, overlap) for overlap in wheels)
+        yield replace(first, evidence=(*first.evidence, *(f"likewise, {other.message}" for other in others)))
 
 
 def _overlap(case: Case, overlap: Overlap) -> Finding:
@@ -88,10 +93,13 @@ def _overlap(case: Case, overlap: Overlap) -> Finding:
 
 def numpy_abi(case: Case) -> Results:
     code, numpy = "numpy-abi-mismatch", case.distributions.get("numpy")
-    if numpy is None or not numbers(numpy.version):
+    if numpy is None:
         return
     for build in case.compiled:
-        if numbers(numpy.version) < (2,) or build.numpy_abi.absent or (build.numpy_abi.value or 0) >= 2:
+        if not numbers(numpy.version):
+            if build.numpy_abi.value == 1:
+                yield Skipped(code, f"{named(build)} needs NumPy 1, and NumPy is not pinned to one version")
+        elif numbers(numpy.version) < (2,) or build.numpy_abi.absent or (build.numpy_abi.value or 0) >= 2:
             yield Passed(code)
         elif build.numpy_abi.value == 1:
             message = f"{named(build)} was compiled for NumPy 1, but NumPy is {numpy.version}"
@@ -120,7 +128,7 @@ def requirements(case: Case) -> Results:
     # Each extension of a framework must be replaced by itself, but one wrong NumPy is one cause.
     for found in complaints.values():
         worst, *others = sorted(found, key=lambda finding: (finding.severity != "error", finding.subject))
-        yield replace(worst, evidence=tuple(other.message for other in others))
+        yield replace(worst, evidence=(*worst.evidence, *(other.message for other in others)))
 
 
 def _explained(case: Case, user: Distribution) -> bool:
@@ -146,8 +154,11 @@ def _requirement(case: Case, user: Distribution, name: str, requirement: str) ->
     who = f"{user.name} {user.version}"
     if found is None:
         inside_one = framework == frameworks.name_of(user.name)  # as jax needs jaxlib
-        provided = not framework or (not inside_one and case.packages.build(framework))
-        if not provided and case.packages.origin == "installed" and applies(requirement, case):
+        if framework:
+            lacked = inside_one or not case.packages.build(framework)
+        else:
+            lacked = name in _IMPORTED_AT_ONCE and user.name in (build.distribution for build in case.compiled)
+        if lacked and case.packages.origin == "installed" and applies(requirement, case):
             yield Finding(
                 "package-missing", "error", user.name, f"{who} needs {name}{specifier}, which is not installed"
             )
@@ -157,7 +168,16 @@ def _requirement(case: Case, user: Distribution, name: str, requirement: str) ->
         state = "pinned" if case.packages.origin == "pins" else "installed"
         message = f"{who} needs {name}{specifier}, but {found.version} is {state}"
         severity = _mismatch_severity(case, user, found, specifier)
-        yield Finding(MISMATCH, severity, user.name, message, location=user.location or found.location)
+        yield Finding(
+            MISMATCH, severity, user.name, message, hiding(case, name), location=user.location or found.location
+        )
+
+
+def _comes_with_a_framework(case: Case, user: Distribution) -> bool:
+    """Whether importing a framework imports this."""
+    wholes = filter(None, (case.distributions.get(build.distribution) for build in case.builds))
+    required = (name_in(line) for whole in wholes for line in whole.requires if "extra" not in line)
+    return bool(frameworks.name_of(user.name)) or (user.name in _IMPORTED_AT_ONCE and user.name in required)
 
 
 def _mismatch_severity(case: Case, user: Distribution, found: Distribution, specifier: str) -> Severity:
@@ -166,7 +186,7 @@ def _mismatch_severity(case: Case, user: Distribution, found: Distribution, spec
     if case.packages.origin == "pins" or (framework and framework == frameworks.name_of(user.name)):
         return "error"  # the installer refuses the first; the framework's own start-up check the second
     floor = re.search(r">=?([0-9]+)", specifier)
-    if found.name == "numpy" and frameworks.name_of(user.name) and floor and older(found.version, floor[1]):
+    if found.name == "numpy" and _comes_with_a_framework(case, user) and floor and older(found.version, floor[1]):
         return "error"  # a framework that asks for the next major of NumPy uses what is new in it at import
     extension = next((build for build in case.extensions if build.distribution == user.name), None)
     same_series = specifier.startswith("==") and shorten(specifier) == shorten(found.version)

@@ -18,6 +18,8 @@ def python(case: Case) -> Results:
             yield lacking(code, "the version of Python", case.packages.interpreter)
         return
     for build in case.compiled:
+        if build in case.extensions and already_broken(case, build):
+            continue
         installed = case.distributions.get(build.distribution) if case.packages.origin == "installed" else None
         compiled_for = _compiled_for(installed.tags) if installed else set()
         specifier = (installed.requires_python if installed else "") or build.python.value

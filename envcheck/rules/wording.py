@@ -66,7 +66,9 @@ def why_it_wins(library: Library) -> list[str]:
         return [sourced("the version that loads", winner.version)]
     others = [copy for copy in library.copies if copy.path != winner.path]
     reason = _ROUTES[winner.route]
-    if winner.route in ("PATH", "LD_LIBRARY_PATH") and (rival := next(iter(others), None)):
+    if winner.route == "LD_PRELOAD" and library.role != "main" and library.name not in winner.folder:
+        reason = f"it is beside {winner.folder}, which LD_PRELOAD names"
+    elif winner.route in ("PATH", "LD_LIBRARY_PATH") and (rival := next(iter(others), None)):
         if rival.route == winner.route:
             reason = f"its folder comes first on {winner.route}"
         elif rival.route == "RUNPATH":

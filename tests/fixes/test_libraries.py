@@ -151,3 +151,23 @@ def test_tensorflow_without_its_libraries_gets_its_extra():
     assert checked_commands(snapshot(plain, installed=(declared,)), MISSING) == [
         f'{PIP} install "tensorflow[and-cuda]==2.22.0"'
     ]
+
+
+def test_the_parts_of_cudnn_leave_with_the_file_that_is_preloaded():
+    shim = "/old/libcudnn.so.9"
+    beside = replace(copy("/old/libcudnn_graph.so.9", "LD_PRELOAD", "9.0.0"), folder=shim)
+    core = library("libcudnn_graph.so.9", "cudnn", beside, copy(WHEEL, "RUNPATH", "9.1.0"), role="core")
+    subject = snapshot(build("torch", "2.5.1", "cu124", core), variables={"LD_PRELOAD": shim})
+    assert checked_commands(subject, CUDNN) == ["unset LD_PRELOAD"]
+
+
+def test_a_framework_that_lost_a_file_of_its_own_is_reinstalled():
+    lost = library("libc10.so", "", need="import", distribution="torch")
+    commands = checked_commands(snapshot(build("torch", "2.5.1", "cu124", lost)), MISSING)
+    assert commands == [f"{PIP} install --force-reinstall --no-deps torch==2.5.1"]
+
+
+def test_a_framework_on_pythonpath_is_out_of_the_installers_reach():
+    installed = [replace(distribution("torch==2.5.1"), folder="/other"), distribution("torch==2.14.1")]
+    subject = snapshot(build("torch", "2.5.1", "cpu"), installed=installed, variables={"PYTHONPATH": "/other/:/mine"})
+    assert fixes_of(subject, "cpu-only-build")[0].commands == ("export PYTHONPATH=/mine",)

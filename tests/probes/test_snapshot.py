@@ -205,3 +205,23 @@ def test_endless_output_is_cut_to_its_end():
 def test_a_program_that_cannot_start():
     result = children.run(["/no/such/program"], time.monotonic() + 60)
     assert (result.outcome, result.complaint) == ("not-started", "No such file or directory")
+
+
+@pytest.mark.parametrize(("size", "damage"), [(0, "empty"), (5000, "cut short")])
+def test_a_damaged_libcuda_is_named(tmp_path, size, damage):
+    folder = build_driver(tmp_path / "driver", "--gpu", H100)
+    whole = (folder / "libcuda.so.1").read_bytes()
+    (folder / "libcuda.so.1").unlink()
+    (folder / "libcuda.so.1").write_bytes(whole[:size])
+    taken = take_snapshot(sys.executable, Matrices(), environ=driver_environ(folder), with_packages=False)
+    answer = taken.machine.driver.cuda
+    assert (answer.outcome, answer.path) == ("damaged", str(folder / "libcuda.so.1"))
+    assert damage in answer.detail
+
+
+def test_a_relative_interpreter_in_a_deleted_folder(tmp_path, monkeypatch):
+    (tmp_path / "gone").mkdir()
+    monkeypatch.chdir(tmp_path / "gone")
+    (tmp_path / "gone").rmdir()
+    with pytest.raises(InputError, match="no longer exists"):
+        snapshot("../.venv")

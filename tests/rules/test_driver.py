@@ -147,3 +147,11 @@ def test_findings_about_frameworks_that_the_project_does_not_name_are_info():
     subject = snapshot(build(), cpu_build("onnxruntime", "1.32.0"), gpus=[gpu()])
     assert alarms(subject, gpu="required") == ["error cpu-only-build"]
     assert alarms(subject, gpu="required", frameworks=("torch",)) == []
+
+
+def test_a_damaged_libcuda_is_blamed_unless_it_only_holds_the_place_of_the_hosts():
+    empty, docker = Answer("damaged", None, "/lib/libcuda.so.1", "it is empty"), {"container": "docker"}
+    assert alarms(snapshot(driver=driver(cuda=empty), system=docker)) == ["error driver-missing"]
+    shut_out = dead_driver(NOT_FOUND, empty, kernel_module="580.95.05")
+    assert alarms(snapshot(gpus=ABSENT, driver=shut_out, system=docker)) == ["error gpu-not-exposed"]
+    assert alarms(snapshot(gpus=ABSENT, driver=dead_driver(NOT_FOUND, empty), system=docker)) == []

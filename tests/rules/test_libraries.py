@@ -87,3 +87,16 @@ def test_an_unversioned_name_can_bring_another_cudas_library(version, expected):
 def test_the_visual_cpp_runtime_has_its_own_code():
     subject = laptop(build(libraries=(library("msvcp140_1.dll", "msvc"),)), system={"os": "windows"})
     assert alarms(subject) == ["error msvc-runtime-missing"]
+
+
+def test_a_part_of_cudnn_comes_with_the_file_that_ld_preload_names():
+    beside = copy("9.0.0", "LD_PRELOAD", "/opt/old/libcudnn.so.9")
+    core = library("libcudnn_graph.so.9", "cudnn", beside, role="core")
+    evidence = finding(snapshot(build(libraries=(core,))), "cudnn-version-mismatch").evidence
+    assert "it is beside /opt/old/libcudnn.so.9, which LD_PRELOAD names" in evidence[0]
+
+
+@pytest.mark.parametrize(("owner", "severity"), [("", "warning"), ("nvidia-cudnn-cu13", "error")])
+def test_a_file_that_was_installed_is_not_left_out_on_purpose(owner, severity):
+    subject = snapshot(build(libraries=(cudnn(need="gpu", distribution=owner),)))
+    assert alarms(subject) == [f"{severity} cuda-library-missing"]

@@ -18,7 +18,9 @@ from tests.support.snapshots import (
     laptop,
     library,
     package,
+    skipped,
     snapshot,
+    verdict,
 )
 
 LOST_RUNTIME = (library("libcudart.so.12", "cudart"),)
@@ -165,3 +167,49 @@ def test_a_stale_plugin_is_one_finding():
     jax = build("jax", "0.10.2", needs_packages=("jax-cuda12-plugin==0.10.2",))
     stale = [package("jax-cuda12-plugin==0.9.2", "jax-cuda12-pjrt==0.9.2"), package("jax-cuda12-pjrt==0.10.2")]
     assert alarms(snapshot(jax, distributions=stale)) == ["error package-version-mismatch"]
+
+
+def test_the_wheels_of_two_cuda_lines_are_one_conflict():
+    overlaps = [
+        Overlap(f"nvidia/{name}/lib", (f"nvidia-{name}-cu12==1", f"nvidia-{name}-cu13==2"))
+        for name in ("cudnn", "nccl")
+    ]
+    assert "nvidia-nccl-cu12" in finding(snapshot(overlaps=overlaps), "package-conflict").evidence[-1]
+
+
+@pytest.mark.parametrize(("needed", "expected"), [("numpy", ["error package-missing"]), ("triton==3.1.0", [])])
+def test_only_what_the_import_needs_is_missed(needed, expected):
+    assert alarms(beside_torch(needed)) == expected
+
+
+@pytest.mark.parametrize(("requires", "severity"), [(["ml_dtypes>=0.5"], "error"), ([], "warning")])
+def test_an_old_numpy_breaks_a_framework_through_what_it_imports(requires, severity):
+    installed = [package("tensorflow==2.22.0", *requires), package("ml-dtypes==0.7.0", "numpy>=2.0.0")]
+    subject = laptop(build("tensorflow", "2.22.0"), distributions=[*installed, package("numpy==1.26.4")])
+    assert alarms(subject) == [f"{severity} package-version-mismatch"]
+
+
+def test_a_folder_for_another_python_is_one_finding():
+    there = {"folder": "/other", "tags": ("cp39-cp39-linux_x86_64",)}
+    installed = [package("torch==2.14.1", **there), package("torchvision==0.29.1", **there)]
+    subject = laptop(extensions=[extension(libraries=LOST_RUNTIME)], distributions=installed)
+    assert alarms(subject) == ["error python-unsupported"]
+
+
+def test_a_numpy_that_is_not_pinned_leaves_the_check_open():
+    subject = snapshot(build(numpy_abi=1), distributions=[package("numpy==")], origin="pins")
+    assert "numpy-abi-mismatch" in skipped(subject)
+
+
+def test_a_cpu_extension_suits_a_cpu_framework():
+    subject = laptop(cpu_build(), extensions=[extension(accelerator="cpu")])
+    assert "package-cuda-mismatch" in verdict(subject).passed
+
+
+def test_no_release_of_jax_has_a_gpu_build_for_windows():
+    assert alarms(snapshot(cpu_build("jax", "0.4.35"), system={"os": "windows"})) == ["warning os-unsupported"]
+
+
+@pytest.mark.parametrize(("described", "expected"), [(True, ["warning cpu-only-build"]), (False, [])])
+def test_a_rocm_build_is_wrong_only_where_the_gpus_are_sure_to_be_nvidias(described, expected):
+    assert alarms(snapshot(build(accelerator="rocm"), described=described)) == expected

@@ -148,9 +148,10 @@ def whole(
     """The files of `owners` replaced by sound ones of `name`, which also brings those of `libraries` that are gone."""
     wanted = {library.name for library in libraries}
     siblings = (one.winner for one in build.libraries.value or () if one.winner and one.winner.distribution)
-    route: Route = next(
-        (copy.route for copy in siblings if copy and copy.route not in ("LD_PRELOAD", "loaded")), "unreached"
-    )
+    # With none of them left to tell, a build is still sure to reach its own files.
+    own = all(library.distribution and not library.component for library in libraries)
+    routes = (copy.route for copy in siblings if copy and copy.route not in ("LD_PRELOAD", "loaded"))
+    route: Route = next(routes, "RPATH" if own else "unreached")
 
     def mended(library: Library) -> Library:
         # Only cuDNN's wheels are numbered as the library is.
