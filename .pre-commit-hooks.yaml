@@ -5,7 +5,7 @@
   language: python
   files: |-
     (?x)(^|/)(
-        pyproject\.toml | envcheck\.toml | uv\.lock | poetry\.lock | pylock(\.[^/]+)?\.toml
+        pyproject\.toml | envcheck\.toml | \.python-version | uv\.lock | poetry\.lock | pylock(\.[^/]+)?\.toml
       | [^/]*(requirements|constraints)[^/]*\.(txt|in|lock) | requirements/.+\.(txt|in)
       | (environment|conda)[^/]*\.ya?ml | machines/[^/]+\.(json|md)
     )$

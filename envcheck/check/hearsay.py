@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+from envcheck.check import remedies
 from envcheck.model.findings import Fix
 from envcheck.model.matrices import Matrices
 from envcheck.model.report import Report
@@ -33,7 +34,7 @@ def _snapshot(snapshot: Snapshot, known: Sequence[str]) -> Snapshot:
 
 def _fix(fix: Fix, known: Sequence[str]) -> Fix:
     text = "\0".join((fix.summary, *fix.commands))
-    if any(re.fullmatch(pattern, text) for pattern in known):
+    if fix in remedies.ALL or any(re.fullmatch(pattern, text) for pattern in known):
         return replace(fix, checked=False)
     return Fix(QUOTED + fix.summary.removeprefix(QUOTED))
 

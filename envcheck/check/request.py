@@ -58,14 +58,19 @@ class Request(Struct, frozen=True):
 
         return resolve(self.settings, self.targets, self.driver, self.gpu_models)
 
+    def _named_python(self) -> str | None:
+        """Pins are checked before anything is installed, so the configured environment need not exist yet."""
+        if not (self.python and self.lock and self.python_reason != "--python"):
+            return self.python
+        from shutil import which
+
+        return self.python if os.path.exists(self.python) or which(self.python) else None
+
     def _probe(self, *, with_packages: bool = True, with_driver: bool = True) -> Snapshot:
         from envcheck.probes import take_snapshot
 
-        # Pins are checked before anything is installed, so the configured environment need not exist yet.
-        optional = self.lock and self.python_reason != "--python"
-        python = None if optional and self.python and not os.path.exists(self.python) else self.python
         return take_snapshot(
-            python,
+            self._named_python(),
             self.settings.matrices,
             timeout=self.timeout or DEFAULT_TIMEOUT,
             environ=self.environ,
@@ -77,8 +82,11 @@ class Request(Struct, frozen=True):
 
     def _pinned(self, lock: str, machines: dict[str, Snapshot]) -> dict[str, Snapshot]:
         from envcheck import pins
+        from envcheck.pins.resolve import project_python
 
         python = None
+        if self._named_python() is None:
+            machines = {name: project_python(machine, lock) for name, machine in machines.items()}
         if not machines:
             machines = {LOCAL: self._probe(with_packages=False)}
         elif any(machine.packages.interpreter.value is None for machine in machines.values()):

@@ -108,14 +108,14 @@ def _check(request: Request, output: Output) -> int:
 
 
 def _offer_a_report(report: Report, output: Output) -> None:
-    from envcheck.check.identity import identity
+    from envcheck.check.identity import from_home, identity
     from envcheck.model import shell
 
     here = identity()
     words = ["envcheck", *sys.argv[1:], "-o", "report.md"]
-    if output.redact and len(here.home) > 1:
+    if output.redact:
         split = [part for word in words for part in (word.split("=", 1) if word.startswith("--") else [word])]
-        words = ["~" + word[len(here.home) :] if word.startswith(here.home + os.sep) else word for word in split]
+        words = list(map(from_home, split))
     kind = next(iter(report.snapshots.values())).environment.shell or ("cmd" if os.name == "nt" else "posix")
     try:
         line = shell.command(words, kind)

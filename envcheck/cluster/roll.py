@@ -3,16 +3,14 @@
 import re
 from collections.abc import Callable, Iterable
 
+from envcheck.check import remedies
 from envcheck.cluster import hostnames, node
-from envcheck.model.findings import Fix
 from envcheck.model.observations import Observations, Symptom
 from envcheck.model.snapshot import Snapshot
 
 _LABELLED = re.compile(r" *([0-9]+): ?(.*)", re.DOTALL)
 _MOST_PIECES = 20_000
 _NO_ENVCHECK = re.compile(r"No module named '?envcheck|envcheck: (command )?not found")
-_INSTALL = Fix("install envcheck-gpu on these nodes, or run it from a folder that they share")
-_INSPECT = Fix("leave these nodes out of the job, and run `envcheck run` on one of them to see more")
 
 
 class _Task:
@@ -118,6 +116,6 @@ def _unreachable(reason: str, last_words: str) -> Snapshot:
         f"no report: {'envcheck is not installed there' if lacks_envcheck else reason}",
         "node",
         evidence=(f"its last words: {last_words}",) if last_words else (),
-        fixes=(_INSTALL if lacks_envcheck else _INSPECT,),
+        fixes=(remedies.INSTALL_ON_NODES if lacks_envcheck else remedies.INSPECT_NODES,),
     )
     return Snapshot(observations=Observations(symptoms=(symptom,)))

@@ -52,6 +52,7 @@ class Job(Record, frozen=True):
     interval: float = 0  # seconds per point of a series
     memory: tuple[MemorySeries, ...] = ()
     ending: str = ""  # to follow the program's name: "exited with status 1", "was killed by SIGKILL"
+    stopped: bool = False  # it was told to end, so its status shows no fault
 
 
 class Observations(Record, frozen=True):

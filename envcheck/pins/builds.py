@@ -1,6 +1,7 @@
 """The build that a pin of a framework installs, and the libraries that it will load."""
 
 import re
+from collections.abc import Sequence
 from typing import Any
 
 from msgspec.structs import replace
@@ -63,6 +64,18 @@ def with_libraries(
         libraries.append(_from_wheel(cublas, "cuBLAS", "cublas", build))
     reason = "it brings none, and the target states no `cudnn`"
     return replace(build, libraries=known(tuple(libraries), "pins") if libraries else unknown(reason))
+
+
+def borrowing(build: Build, others: Sequence[Build], matrices: Matrices) -> Build:
+    """Beside a framework that brings the same CUDA and cuDNN, the system's may never be asked for."""
+    name = matrices.framework(build.name).borrows_from
+    lender = next((other for other in others if other.name == name), None)
+    if lender is None or not all(
+        ours.value and theirs.value and same(shorten(ours.value, 1), theirs.value)
+        for ours, theirs in ((build.cuda, lender.cuda), (build.cudnn, lender.cudnn))
+    ):
+        return build
+    return replace(build, libraries=unknown(f"it takes those of {name} if the program imports that first"))
 
 
 def conda_build(framework: str, pin: Pin, pins: dict[str, Pin], platform: Platform, matrices: Matrices) -> Build:

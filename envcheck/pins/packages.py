@@ -35,7 +35,7 @@ class Resolver:
         return Packages(
             "pins",
             distributions=known(tuple(self._distribution(pin) for pin in installed), "pins"),
-            builds=tuple(frameworks),
+            builds=tuple(builds.borrowing(build, frameworks, self._matrices) for build in frameworks),
             extensions=tuple(self._extension(pin) for pin in installed if pin.name in EXTENSIONS),
             overlaps=known(tuple(overlaps), "pins"),
         )

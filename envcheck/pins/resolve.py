@@ -1,5 +1,7 @@
 """From the pins of a lock file to the packages of a snapshot."""
 
+import os
+import re
 import sys
 from collections.abc import Iterable, Sequence
 
@@ -7,6 +9,7 @@ from msgspec.structs import replace
 
 from envcheck.frameworks.stack import in_stack, installs
 from envcheck.model.facts import Fact, known, unknown
+from envcheck.model.files import read_text
 from envcheck.model.matrices import Matrices
 from envcheck.model.packages import Interpreter, Packages
 from envcheck.model.snapshot import Snapshot
@@ -17,6 +20,7 @@ from envcheck.pins.pin import Pin
 from envcheck.pins.platform import Platform, python_within
 
 ASSUMED = "assumed, since the target does not say"
+PYTHON_FILE = ".python-version"
 
 # What conda uses to choose between a framework's builds.
 _CONDA_SWITCHES = ("cpuonly", "pytorch-gpu", "pytorch-cpu")
@@ -35,12 +39,26 @@ def resolve(path: str, target: Snapshot, python: str | None, matrices: Matrices)
     return Snapshot(target.machine, target.environment, packages, failed_probes=(*target.failed_probes, *lock.unread))
 
 
+def project_python(target: Snapshot, lock: str) -> Snapshot:
+    """A target that states no Python gets the one that is named beside the lock, as uv and pyenv would take it."""
+    path = os.path.join(os.path.dirname(lock), PYTHON_FILE)
+    if target.packages.interpreter.value or not os.path.isfile(path):
+        return target
+    lines = (line.strip() for line in read_text(path).split("\n"))
+    first = next((line for line in lines if line and not line.startswith("#")), "")
+    found = re.match(r"(?:c?python[@-]?)?([23]\.[0-9]{1,2}(?:\.[0-9]{1,2})?)(?![0-9])", first)
+    if not found:  # the name of an environment, or "system"
+        return target
+    interpreter = known(Interpreter(found[1], reason=f"from {PYTHON_FILE}"), PYTHON_FILE)
+    return replace(target, packages=replace(target.packages, interpreter=interpreter))
+
+
 def with_platform(target: Snapshot) -> Snapshot:
     """No pin means anything without a platform, so the commonest stands in for what is not stated."""
     system = target.machine.system
-    os = system.os if system.os.value else known("linux", ASSUMED)
-    arch = system.arch if system.arch.value else known("aarch64" if os.value == "macos" else "x86_64", ASSUMED)
-    return replace(target, machine=replace(target.machine, system=replace(system, os=os, arch=arch)))
+    kind = system.os if system.os.value else known("linux", ASSUMED)
+    arch = system.arch if system.arch.value else known("aarch64" if kind.value == "macos" else "x86_64", ASSUMED)
+    return replace(target, machine=replace(target.machine, system=replace(system, os=kind, arch=arch)))
 
 
 def platform_of(target: Snapshot, python: str | None) -> Platform:

@@ -5,7 +5,7 @@ import signal
 
 from msgspec.structs import replace
 
-from envcheck.model.findings import Fix
+from envcheck.check import remedies
 from envcheck.model.machine import Machine
 from envcheck.model.observations import Job, MemorySeries, Symptom
 from envcheck.model.sizes import MIB, format_size
@@ -25,13 +25,6 @@ _WINDOWS_ENDINGS = {
     0xC0000135: "a DLL was not found",
     0xC000013A: "Ctrl-C",
     0xC0000409: "an abort",
-}
-_ADVICE = {
-    "growth": "look for what accumulates before lowering the batch size: tensors kept from step to step (a loss summed "
-    "without .item(), outputs kept in a list), or inputs that get longer",
-    "spike": "look at what the job did at that moment: an unusually large batch, evaluation with gradients on, or "
-    "saving a checkpoint",
-    "other-process": "keep the two apart: wait for the other process, or give the job another GPU",
 }
 
 
@@ -96,11 +89,7 @@ def _killed_for_memory(job: Job, outcome: Outcome, host: MemorySeries | None) ->
         evidence.append(
             f"host memory reached {format_size(max(host.used))} of the {format_size(host.capacity)} {bound}"
         )
-    fix = Fix(
-        "raise the limit (--mem in Slurm, --memory in Docker, limits.memory in Kubernetes), or use fewer loader workers"
-        if outcome.memory.limited
-        else "hold less in host memory: fewer loader workers, less prefetching, data read as it is needed"
-    )
+    fix = remedies.RAISE_LIMIT if outcome.memory.limited else remedies.HOLD_LESS
     if kills:
         evidence.append(f"the kernel's count of such kills rose by {kills} during the job")
         message = f"the kernel's out-of-memory killer ended {victim}"
@@ -119,8 +108,8 @@ def _with_history(symptom: Symptom, series: MemorySeries | None) -> Symptom:
     evidence = f"{series.label} memory over time: {series.summary}"
     if series.trend == "flat" and _fullness(series) < _NEARLY_FULL:
         evidence += ", so whatever filled it came and went between two samples"
-    advice = _ADVICE.get(series.trend) if series.label != HOST or series.trend == "growth" else None
-    fixes = (Fix(advice), *symptom.fixes) if advice else symptom.fixes
+    advice = remedies.BY_TREND.get(series.trend) if series.label != HOST or series.trend == "growth" else None
+    fixes = (advice, *symptom.fixes) if advice else symptom.fixes
     return replace(symptom, evidence=(*symptom.evidence, evidence), fixes=fixes)
 
 

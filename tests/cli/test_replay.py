@@ -3,8 +3,13 @@
 import json
 
 import pytest
+from msgspec.structs import replace
 
 from envcheck import InputError
+from envcheck.check import hearsay, remedies
+from envcheck.model.matrices import Matrices
+from envcheck.model.observations import Observations, Symptom
+from envcheck.model.snapshot import Snapshot
 from envcheck.reports import saved
 from tests.support.commands import EXAMPLES, alarms, envcheck, report
 
@@ -44,6 +49,12 @@ def test_a_strangers_commands_are_not_offered(project, explained, command):
     fixes = [fix for finding in json.loads(done.stdout)["findings"] for fix in finding["fixes"]]
     quoted = [fix for fix in fixes if fix["summary"].startswith("the saved report suggests: ")]
     assert quoted and not any(fix["checked"] or fix["commands"] for fix in quoted)
+
+
+def test_the_advice_of_the_watcher_and_the_cluster_check_is_known_too():
+    seen = Observations((Symptom("node-unreachable", "no report", fixes=remedies.ALL),))
+    whole = replace(saved.load(HEALTHY), snapshots={"gpu1": Snapshot(observations=seen)})
+    assert hearsay.vetted(whole, Matrices()) == whole
 
 
 def test_only_the_target_comes_from_the_project_here(project):

@@ -148,3 +148,15 @@ def test_every_code_is_explained_and_the_manual_says_the_same():
     assert [entry.code for entry in codes.entries()] == list(CODES)
     assert envcheck("codes", "--format", "markdown").stdout == (ROOT / "docs" / "codes.md").read_text(encoding="utf-8")
     assert "Fabric Manager" in envcheck("codes", "fabric-manager-down").stdout
+
+
+@pytest.mark.parametrize(
+    ("named", "stated", "expected"), [("# ours\n3.8.18\n", "", []), ("3.8", "python = '3.12'", ["python-unsupported"])]
+)
+def test_pins_are_for_the_projects_python_and_not_that_of_whoever_commits(project, named, stated, expected):
+    (project / ".python-version").write_text(named)
+    (project / "requirements.txt").write_text("torch==1.10.2")
+    (project / "envcheck.toml").write_text(
+        f"python = '.venv'\n[targets.old]\ndriver = '535'\ngpus = ['V100']\n{stated}"
+    )
+    assert alarms(report("--pins")) == expected

@@ -237,3 +237,9 @@ def test_an_index_on_the_line_of_a_requirement_is_ignored_as_pip_does(lock):
 def test_what_conda_list_prints_is_often_saved_under_this_name(lock, text, expected):
     snapshot = lock(f"# platform: linux-64\n{text}\n")
     assert (builds(snapshot), snapshot.packages.interpreter.value.version) == ({"torch": expected}, "3.10.9")
+
+
+@pytest.mark.parametrize(("torch", "fails"), [("2.5.1", False), ("2.5.1+cu118", True), ("2.5.1+cpu", True)])
+def test_onnxruntime_may_take_the_libraries_of_a_torch_that_fits(lock, torch, fails):
+    snapshot = lock(f"torch=={torch}\nonnxruntime-gpu==1.20.1", cuda="11.8", cudnn="9.1")
+    assert ("cuda-library-missing" in alarms(snapshot, gpu="required")) is fails

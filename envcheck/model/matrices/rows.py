@@ -204,6 +204,7 @@ class CompanionRelease(Row, frozen=True, kw_only=True):
 class FrameworkFacts(Row, frozen=True, kw_only=True):
     end_of_life: str | None = None  # a sentence
     end_of_life_before: str | None = None  # only versions below this one
+    borrows_from: str = ""  # a framework whose CUDA libraries serve this one too, once it is imported
     last_gpu_release: dict[str, str] = {}  # by OS; "0" where there never was one
     no_gpu_advice: dict[str, str] = {}  # by OS
     components: tuple[str, ...] = ()  # of the system's toolkit, that a build which brings no libraries opens
