@@ -9,6 +9,7 @@ from envcheck.check import remedies
 from envcheck.model.findings import Fix
 from envcheck.model.matrices import Matrices
 from envcheck.model.report import Report
+from envcheck.model.shell import SHELLS, assignment
 from envcheck.model.snapshot import Snapshot
 
 QUOTED = "the saved report suggests: "
@@ -45,9 +46,16 @@ def _known_advice(matrices: Matrices) -> list[str]:
 
     patterns = []
     for row in matrices.table("signatures-advice", "advice", Advice):
-        settings = [f"(?:set|export) {_pattern(f'{name}={value}')}" for name, value in row.variables.items()]
+        settings = [_setting(name, value) for name, value in row.variables.items()]
         patterns.append("\0".join((_pattern(row.summary), *settings, *map(_pattern, row.commands))))
     return patterns
+
+
+def _setting(name: str, value: str) -> str:
+    """In any shell. A field stands in as a plain word, since its braces would be quoted."""
+    plain = re.sub(r"\{\w+\}", "_FIELD_", value)
+    lines = (assignment(name, plain, shell).replace("_FIELD_", "{field}") for shell in SHELLS)
+    return f"(?:{'|'.join(map(_pattern, lines))})"
 
 
 def _pattern(template: str) -> str:

@@ -1,6 +1,7 @@
 """A report packed into lines of Base64, to be found again amid prose, quoting marks and re-wrapping."""
 
 import binascii
+import contextlib
 import re
 import zlib
 
@@ -34,11 +35,23 @@ def unpack(text: str, name: str) -> str | None:
 
 
 def _unpack(piece: str) -> str:
-    end = re.search(r"-[\s>]{0,40}" + END.strip("-").replace(" ", r"[\s>]{1,40}"), piece)
+    end = re.search(r"[-\u2013\u2014][\s>]{0,40}" + END.strip("-").replace(" ", r"[\s>]{1,40}"), piece)
     if not end:
         raise ValueError("is cut short; ask for the whole of it")
+    body = piece[: end.start()]
+    try:
+        return _inflate(body)
+    except ValueError:
+        # In the log of a CI job or a scheduler, every line has a time or a rank before it.
+        last_words = "".join(word for line in body.split("\n")[1:-1] for word in line.rsplit(None, 1)[-1:])
+        with contextlib.suppress(ValueError):
+            return _inflate(last_words)
+        raise
+
+
+def _inflate(body: str) -> str:
     # Line breaks may have been spelled out, as in the JSON that `gh issue view --json body` prints.
-    letters = re.sub(r"\\[nr]|\\u003e|&gt;|<br ?/?>|[^A-Za-z0-9+/=]", "", piece[: end.start()])
+    letters = re.sub(r"\\[nr]|\\u003e|&gt;|<br ?/?>|[^A-Za-z0-9+/=]", "", body)
     inflater = zlib.decompressobj()
     try:
         data = inflater.decompress(binascii.a2b_base64(letters), MAX_UNPACKED + 1)

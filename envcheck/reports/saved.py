@@ -56,6 +56,10 @@ def parse(text: str, name: str) -> Report:
     """JSON, or any text with a report in it."""
     problem = "is not an envcheck report" if text.strip() else "is empty"
     fault = InputError(f"{name}: {problem}; make one with `envcheck run -o report.json` or `-o report.md`")
+    if "(-v lists them)" in text or "### envcheck: " in text:
+        fault = InputError(
+            f"{name}: this is envcheck's output without its snapshot; ask for the file of `-o report.md`"
+        )
     if text.lstrip().startswith("{"):
         try:
             return decode(text, name)
@@ -74,6 +78,9 @@ def find_embedded(text: str, name: str) -> Report | None:
     document = embedded.unpack(text, name)
     if document is not None:
         return decode(document, f"{name}: embedded report")
+    if '"schema"' not in text:
+        return None
+    text = re.sub(r"(?m)^(?:> ?)+", "", text)  # no line of JSON starts with a quoting mark of its own
     opening = re.search(r'\{\s{0,40}"schema": ?\d+,\s{0,40}"envcheck":', text)
     if not opening:
         return None

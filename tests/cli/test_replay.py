@@ -1,11 +1,12 @@
 """A saved report is judged as it was, whoever wrote it and wherever it is replayed."""
 
 import json
+import textwrap
 
 import pytest
 from msgspec.structs import replace
 
-from envcheck import InputError
+from envcheck import InputError, reports
 from envcheck.check import hearsay, remedies
 from envcheck.model.matrices import Matrices
 from envcheck.model.observations import Observations, Symptom
@@ -88,3 +89,22 @@ def test_a_job_that_failed_for_no_known_reason_does_not_replay_as_a_pass(project
     document["snapshots"]["local"]["observations"] = {"job": {"program": "a.py", "exit_status": 1, "stopped": stopped}}
     (project / "report.json").write_text(json.dumps(document))
     assert report("--replay", "report.json")["status"] == status
+
+
+@pytest.mark.parametrize(
+    ("format", "paste"),
+    [
+        ("markdown", lambda text: textwrap.indent(text, "2026-01-01T07:00:00.1234567Z ")),
+        ("markdown", lambda text: textwrap.indent(text, "build\tcheck\t3: ")),
+        ("markdown", lambda text: text.replace("-----", "\u2014\u2013")),
+        ("json", lambda text: "They wrote:\n" + textwrap.indent(text, "> > ")),
+    ],
+)
+def test_as_logs_and_mail_programs_hand_it_on(format, paste):
+    whole = saved.load(HEALTHY)
+    assert saved.parse(paste(reports.render(whole, format)), "issue").snapshots == whole.snapshots
+
+
+def test_terminal_output_is_told_from_a_report():
+    with pytest.raises(InputError, match="without its snapshot"):
+        saved.parse(reports.render(saved.load(HEALTHY), "text"), "issue")
