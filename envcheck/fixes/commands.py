@@ -7,18 +7,10 @@ from envcheck.fixes import installers
 from envcheck.fixes.steps import Install, Link, Run, SetFolders, SetVariable, Step, Uninstall
 from envcheck.model import variables
 from envcheck.model.findings import Fix
-from envcheck.model.shell import Unquotable, command, escape, quote, shell_of
+from envcheck.model.shell import Unquotable, assignment, command, escape, shell_of
 from envcheck.model.snapshot import Snapshot
 from envcheck.rules.case import Case
 
-_UNSET = {
-    "posix": "unset {}",
-    "fish": "set -e {}",
-    "csh": "unsetenv {}",
-    "cmd": "set {}=",
-    "powershell": "$env:{} = $null",
-}
-_SET = {"posix": "export {}={}", "fish": "set -gx {} {}", "csh": "setenv {} {}", "powershell": "$env:{} = {}"}
 _CURRENT = {"posix": "${}", "fish": "${}", "csh": "${{{}}}", "cmd": "%{}%", "powershell": "$env:{}"}
 
 
@@ -53,12 +45,7 @@ def _lines(step: Step, snapshot: Snapshot, shell: str) -> list[str]:
 def _assign(name: str, escaped: str, shell: str) -> str:
     if not variables.allowed(name):
         raise Unquotable(name)
-    if not escaped:
-        return _UNSET[shell].format(name)
-    if shell == "cmd":
-        return f'set "{name}={escaped}"'
-    bare = shell != "powershell" and quote(escaped, shell) == escaped
-    return _SET[shell].format(name, escaped if bare else f'"{escaped}"')
+    return assignment(name, escaped, shell)
 
 
 def _search_path(step: SetFolders, snapshot: Snapshot, shell: str) -> str:

@@ -6,12 +6,12 @@ from collections.abc import Iterator, Sequence
 from envcheck.logs.catalogue import Advice
 from envcheck.logs.evidence import holds
 from envcheck.model.findings import Fix
+from envcheck.model.shell import SHELLS, Unquotable, assignment, escape
 
 _FIELD = re.compile(r"\{(\w+)\}")
 _OPTIONAL = re.compile(r"\[([^\[\]]*\{\w+\}[^\[\]]*)\]")
 # A log is anyone's text: only what no shell could take for more than one word goes into a command.
 _INERT = re.compile(r"\w[\w.+-]*", re.ASCII)
-_SETTING = {"powershell": '$env:{} = "{}"', "fish": "set -gx {} {}", "csh": "setenv {} {}", "windows": "set {}={}"}
 
 
 def fill(template: str, values: dict[str, str]) -> str | None:
@@ -26,10 +26,17 @@ def fill(template: str, values: dict[str, str]) -> str | None:
 
 def fixes(names: Sequence[str], rows: Sequence[Advice], values: dict[str, str], tags: set[str]) -> Iterator[Fix]:
     inert = {name: value for name, value in values.items() if _INERT.fullmatch(value)}
-    form = next((form for tag, form in _SETTING.items() if tag in tags), "export {}={}")
+    shell = next((shell for shell in SHELLS if shell in tags), "cmd" if "windows" in tags else "posix")
     for row in (row for name in names for row in rows if row.name == name and holds(tags, row.when, row.unless)):
-        settings = [form.format(name, value) for name, value in row.variables.items()]
-        commands = [fill(command, inert) for command in (*settings, *row.commands)]
+        commands = [_setting(name, fill(value, inert), shell) for name, value in row.variables.items()]
+        commands += [fill(command, inert) for command in row.commands]
         summary = fill(row.summary, values)
         if summary and all(commands):
             yield Fix(summary, tuple(filter(None, commands)))
+
+
+def _setting(name: str, value: str | None, shell: str) -> str | None:
+    try:
+        return None if value is None else assignment(name, escape(value, shell), shell)
+    except Unquotable:
+        return None

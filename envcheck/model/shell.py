@@ -20,6 +20,16 @@ _ESCAPES = {
     "cmd": {},
 }
 _HOME = {"posix": "$HOME", "fish": "$HOME", "csh": "${HOME}", "cmd": "%USERPROFILE%", "powershell": "${HOME}"}
+_UNSET = {
+    "posix": "unset {}",
+    "fish": "set -e {}",
+    "csh": "unsetenv {}",
+    "cmd": "set {}=",
+    "powershell": "$env:{} = $null",
+}
+_SET = {"posix": "export {}={}", "fish": "set -gx {} {}", "csh": "setenv {} {}", "powershell": "$env:{} = {}"}
+
+SHELLS = tuple(_ESCAPES)
 
 
 class Unquotable(ValueError):
@@ -52,3 +62,13 @@ def quote(word: str, shell: str) -> str:
 def command(words: Sequence[str], shell: str) -> str:
     line = " ".join(quote(word, shell) for word in words)
     return f"& {line}" if shell == "powershell" and line.startswith('"') else line
+
+
+def assignment(name: str, escaped: str, shell: str) -> str:
+    """The line that sets a variable to a value from `escape`, or unsets it if that is empty."""
+    if not escaped:
+        return _UNSET[shell].format(name)
+    if shell == "cmd":
+        return f'set "{name}={escaped}"'
+    bare = shell != "powershell" and quote(escaped, shell) == escaped
+    return _SET[shell].format(name, escaped if bare else f'"{escaped}"')

@@ -3,6 +3,7 @@
 import pytest
 
 from envcheck import logs
+from envcheck.check import hearsay
 from envcheck.check.settings import load
 from envcheck.model.environment import Environment
 from envcheck.model.machine import Machine, System
@@ -129,7 +130,7 @@ EnforceNotMet: Not compiled with CUDA at [D:\1.4.1\paddle\paddle\fluid\framework
         "cudnn-version-mismatch": 5,
         "os-unsupported": 6,
     }
-    assert commands(found["gpu-memory-preallocation"])[0] == "set FLAGS_fraction_of_gpu_memory_to_use=0.35"
+    assert commands(found["gpu-memory-preallocation"])[0] == 'set "FLAGS_fraction_of_gpu_memory_to_use=0.35"'
     assert "ParallelExecutor needs NCCL" in found["os-unsupported"].message
 
 
@@ -173,3 +174,12 @@ def test_a_variable_is_set_in_the_job_s_own_shell():
     said = "failed to create cublas handle: CUBLAS_STATUS_ALLOC_FAILED"
     (symptom,), _ = logs.symptoms(said, "the job", SETTINGS.matrices, known)
     assert symptom.fixes[0].commands == ("set -gx TF_FORCE_GPU_ALLOW_GROWTH true",)
+
+
+@pytest.mark.parametrize("system", ["", 'File "C:\\env\\fit.py"\n'], ids=["posix", "windows"])
+def test_a_setting_is_still_offered_when_the_report_is_read_again(system):
+    report = explained(
+        system + "Expected allocating <= available, but received allocating:4080218931 > available:3371237376."
+    )
+    assert "FLAGS_fraction" in commands(report.findings[0])[0]
+    assert hearsay.vetted(report, SETTINGS.matrices).snapshots == report.snapshots
