@@ -55,7 +55,9 @@ def _driver_missing(finding: Finding, case: Case) -> Advice:
     if system.wsl.value == 1:
         yield Fix("move this distribution to WSL 2, with `wsl --set-version NAME 2` in Windows")
         return
-    if _in_slurm(case) and not case.nvidia_present:
+    if case.driver.cuda.outcome == "damaged" and case.nvidia_present:
+        yield Fix(f"remove {case.driver.cuda.path}, if it is a stray copy that hides the driver's own")
+    elif _in_slurm(case) and not case.nvidia_present:
         yield _ask_slurm()
     elif system.container.value:
         yield _for_the_container(case)

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from envcheck import frameworks
 from envcheck.frameworks.installed import Package, Site
 from envcheck.frameworks.plan import Load, LoadPlan
-from envcheck.frameworks.stack import FRAMEWORKS, installs
+from envcheck.frameworks.stack import FRAMEWORKS, in_stack, installs
 from envcheck.model.facts import UNKNOWN, known, unknown
 from envcheck.model.libraries import Library
 from envcheck.model.machine import Machine, System
@@ -44,7 +44,7 @@ def inspect(
 def _failure(error: Exception) -> str:
     if isinstance(error, TimeoutError):
         return "the time ran out"
-    return f"its files could not be read ({type(error).__name__}: {error})"
+    return f"reading a file failed ({type(error).__name__}: {error})"
 
 
 class _Inspection:
@@ -103,8 +103,9 @@ class _Inspection:
             self._check_time()
             return extensions.inspect(self.site, distribution, builds, self.processes, self.loader)
         except Exception as error:
-            why = unknown(_failure(error))
-            return replace(_bare(distribution.name, distribution), libraries=why)
+            if not in_stack(distribution.name):
+                return None  # it was only to be looked into, and most likely stands on no framework
+            return replace(_bare(distribution.name, distribution), libraries=unknown(_failure(error)))
 
     def _check_time(self) -> None:
         if time.monotonic() > self.deadline:

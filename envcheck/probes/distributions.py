@@ -52,9 +52,18 @@ def _in_folder(folder: str) -> list[Distribution]:
             if entry:
                 copies.setdefault(entry.name, []).append(entry)
     for entries in copies.values():
-        if len(entries) > 1:  # the one installed last wrote over the others
-            entries.sort(key=_age)
+        if len(entries) > 1:  # the one installed last wrote over the others, but a copy or an image resets the times
+            entries.sort(key=lambda entry: (in_stack(entry.name) and not _is_on_disk(entry), _age(entry)))
     return [entry for name in sorted(copies) for entry in copies[name]]
+
+
+def _is_on_disk(entry: Distribution) -> bool:
+    from envcheck.probes import records
+
+    listed = records.parse(records.metadata_file(entry, "RECORD"), ("version.py", ".so", ".pyd", ".dll"))
+    return all(
+        records.size_of(os.path.join(entry.folder, path)) == file.size for path, file in listed.items() if file.size
+    )
 
 
 def _age(entry: Distribution) -> float:

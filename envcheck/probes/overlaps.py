@@ -47,7 +47,7 @@ def _overlap(folder: str, group: list[Distribution], stack: list[Distribution]) 
     involved = [(each, files) for each, files in zip(group, lists, strict=True) if any(p in files for p in contested)]
     if not contested:
         return None
-    sizes = {path: _size(os.path.join(folder, path)) for path in contested[:_SAMPLE]}
+    sizes = {path: records.size_of(os.path.join(folder, path)) for path in contested[:_SAMPLE]}
     whole = [each for each, files in involved if all(files[p].size == size for p, size in sizes.items() if p in files)]
     winner = whole[0] if len(whole) == 1 else None
     if winner and _replaced_cleanly(folder, winner, involved, stack):
@@ -72,13 +72,6 @@ def _largest(path: str, lists: list[Files]) -> int:
     return max(files[path].size or 0 for files in lists if path in files)
 
 
-def _size(path: str) -> int | None:
-    try:
-        return os.stat(path).st_size
-    except (OSError, ValueError):
-        return None
-
-
 def _replaced_cleanly(
     folder: str, winner: Distribution, involved: list[tuple[Distribution, Files]], stack: list[Distribution]
 ) -> bool:
@@ -89,7 +82,7 @@ def _replaced_cleanly(
             continue
         if loser.name == winner.name:
             left = (path for path in files if records.is_binary(path) and path not in own)
-            if any(_size(os.path.join(folder, path)) for path in left):
+            if any(records.size_of(os.path.join(folder, path)) for path in left):
                 return False
         elif not loser.name.startswith("nvidia-") or _is_wanted(loser, stack):
             return False

@@ -71,6 +71,13 @@ def why_not_there(folder: str) -> str:
     return f"is listed as installed, but its files in {folder} are gone"
 
 
+def size_of(path: str) -> int | None:
+    try:
+        return os.stat(path).st_size
+    except (OSError, ValueError):
+        return None
+
+
 def is_binary(path: str) -> bool:
     name = path.rpartition("/")[2]
     return name.endswith((".so", ".pyd", ".dll")) or ".so." in name

@@ -152,7 +152,13 @@ class _Probes:
             margin = min(0.2, (self._deadline - time.monotonic()) / 10)  # in which to hand over what it has
             return builds.inspect(listed, here, self.environ, matrices, self._deadline - margin)
 
-        return self._task("the frameworks", inspect).result() or listed
+        inspected = self._task("the frameworks", inspect).result() or listed
+        unread: dict[str, list[str]] = {}
+        for build in (*inspected.builds, *inspected.extensions):
+            if build.libraries.reason:
+                unread.setdefault(build.libraries.reason, []).append(build.distribution)
+        self.failures += [f"{', '.join(names)} could not be read in full: {why}" for why, names in unread.items()]
+        return inspected
 
     def with_driver(self, machine: Machine, query: driver.Query, own_process: bool) -> Machine:
         on_linux = machine.system.os.value == "linux"

@@ -26,7 +26,7 @@ def gpu_support(case: Case) -> Results:
                 yield about(build, "cpu-only-build", severity if case.machine.described else "info", message)
         elif not (required or case.nvidia_present):
             yield Skipped("cpu-only-build", f"{named(build)} is a CPU build, and whether there is a GPU is not known")
-        elif not case.raised("package-conflict", subject=build.distribution):
+        elif not case.shares_its_folder(build):
             yield _cpu_only(case, build, at_most_warning(severity, build.accelerator))
 
 

@@ -12,7 +12,7 @@ from envcheck.model.findings import Finding, Severity, Skipped
 from envcheck.model.machine import Gpu
 from envcheck.model.matrices import Matrices
 from envcheck.model.needs import Needs
-from envcheck.model.packages import Build, Distribution
+from envcheck.model.packages import Build, Distribution, canonical
 from envcheck.model.snapshot import Snapshot
 from envcheck.rules.visibility import VARIABLE, Selection, select
 
@@ -50,6 +50,14 @@ class Case:
             if extension.distribution == subject:
                 return extension.framework or None
         return frameworks.name_of(subject)
+
+    def shares_its_folder(self, build: Build) -> bool:
+        """With a distribution of another name, as a CPU wheel does with the GPU wheel that it was installed over."""
+        for overlap in self.packages.overlaps.value or ():
+            names = {canonical(pin.partition("==")[0]) for pin in overlap.distributions}
+            if len(names) > 1 and build.name in map(frameworks.name_of, names):
+                return True
+        return False
 
     # Is there a GPU?
 

@@ -80,7 +80,7 @@ def _overlap(case: Case, overlap: Overlap) -> Finding:
     message = f"{listed(overlap.distributions)} install into the same folder, {overlap.folder}"
     evidence = [f"the files there now are those of {overlap.on_disk}"] if overlap.on_disk else []
     severity: Severity = "warning"
-    if build and build.accelerator.value == "cpu" and len(set(names)) > 1:
+    if build and build.accelerator.value == "cpu" and case.shares_its_folder(build):
         evidence.append(f"so {named(build)} is a CPU-only build")
         if case.needs.gpu == "required" or (case.needs.gpu == "auto" and case.nvidia_present):
             severity = "error"

@@ -171,3 +171,9 @@ def test_a_framework_on_pythonpath_is_out_of_the_installers_reach():
     installed = [replace(distribution("torch==2.5.1"), folder="/other"), distribution("torch==2.14.1")]
     subject = snapshot(build("torch", "2.5.1", "cpu"), installed=installed, variables={"PYTHONPATH": "/other/:/mine"})
     assert fixes_of(subject, "cpu-only-build")[0].commands == ("export PYTHONPATH=/mine",)
+
+
+def test_an_install_without_its_dependencies_gets_them():
+    lost = library("libcublas.so.12", "cublas", need="import")
+    commands = checked_commands(snapshot(build("torch", "2.5.1", "cu124", lost), installed=[TORCH_251]), MISSING)
+    assert commands == [f"{PIP} install --force-reinstall --no-deps nvidia-cublas-cu12==12.4.5.8"]

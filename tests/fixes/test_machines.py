@@ -122,3 +122,9 @@ def test_a_stub_leaves_the_search_path():
     host = replace(host, driver=replace(host.driver, cuda=Answer("error", 34, "/cuda/lib64/stubs/libcuda.so")))
     broken = snapshot(TORCH, on=host, variables={"LD_LIBRARY_PATH": "/cuda/lib64:/cuda/lib64/stubs"})
     assert fixes_of(broken, "driver-stub-loaded")[0].commands == ("export LD_LIBRARY_PATH=/cuda/lib64",)
+
+
+def test_a_damaged_libcuda_is_named_in_the_fix():
+    host = machine(container="docker")
+    host = replace(host, driver=replace(host.driver, cuda=Answer("damaged", None, "/opt/libcuda.so.1", "it is empty")))
+    assert fixes_of(snapshot(TORCH, on=host), "driver-missing")[0].summary.startswith("remove /opt/libcuda.so.1")

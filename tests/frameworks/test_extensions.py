@@ -130,3 +130,8 @@ def test_tensorrt_stands_on_cuda_alone(site):
     install(site, "tensorrt-cu13-libs", "10.13.0", files)
     tensorrt = only(site)
     assert (tensorrt.framework, tensorrt.cuda.value) == ("", "13")
+
+
+def test_a_package_that_there_was_no_time_for_is_not_taken_for_an_extension(site):
+    install(site, "pillow", "11.0", {"PIL/_imaging.so": elf()})
+    assert inspect(site, seconds=-1).extensions == ()

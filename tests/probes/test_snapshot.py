@@ -225,3 +225,12 @@ def test_a_relative_interpreter_in_a_deleted_folder(tmp_path, monkeypatch):
     (tmp_path / "gone").rmdir()
     with pytest.raises(InputError, match="no longer exists"):
         snapshot("../.venv")
+
+
+def test_a_framework_that_could_not_be_read_is_a_failed_probe(prefix, monkeypatch):
+    def too_slow(*_):
+        raise TimeoutError
+
+    write_tree(prefix / SITE, {"torch/__init__.py": "#", "torch/version.py": "#"})
+    monkeypatch.setattr("envcheck.frameworks.torch.read", too_slow)
+    assert snapshot(prefix).failed_probes == ("torch could not be read in full: the time ran out",)

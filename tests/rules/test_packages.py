@@ -213,3 +213,8 @@ def test_no_release_of_jax_has_a_gpu_build_for_windows():
 @pytest.mark.parametrize(("described", "expected"), [(True, ["warning cpu-only-build"]), (False, [])])
 def test_a_rocm_build_is_wrong_only_where_the_gpus_are_sure_to_be_nvidias(described, expected):
     assert alarms(snapshot(build(accelerator="rocm"), described=described)) == expected
+
+
+def test_two_records_of_one_distribution_do_not_excuse_a_cpu_build():
+    subject = snapshot(cpu_build(), overlaps=[Overlap("torch", ("torch==2.14.1+cpu", "torch==2.14.1"))])
+    assert alarms(subject, gpu="required") == ["error cpu-only-build", "warning package-conflict"]

@@ -65,8 +65,9 @@ def rewrite(owners: dict[str, list[Library]], build: Build, case: Case) -> Chang
     )
     if build.distribution in owners:
         after = with_build(with_distributions(after, {}, rivals), replace(build, damage=""))
+    required = wanted_by(build, case, extras=False)
     for name, libraries in owners.items():
-        after = whole(after, {name, *rivals}, name, versions[name], libraries, build)
+        after = whole(after, {name, *rivals}, name, versions[name], libraries, build, required=name in required)
 
     steps: list[Step] = [Uninstall(tuple(clashing))] if clashing else []
     own = _index_of(build, case) if build.distribution in owners else None
@@ -143,13 +144,20 @@ def _index_of(build: Build, case: Case) -> str | None:
 
 
 def whole(
-    snapshot: Snapshot, owners: set[str], name: str, version: str, libraries: Sequence[Library], build: Build
+    snapshot: Snapshot,
+    owners: set[str],
+    name: str,
+    version: str,
+    libraries: Sequence[Library],
+    build: Build,
+    *,
+    required: bool = False,
 ) -> Snapshot:
     """The files of `owners` replaced by sound ones of `name`, which also brings those of `libraries` that are gone."""
     wanted = {library.name for library in libraries}
     siblings = (one.winner for one in build.libraries.value or () if one.winner and one.winner.distribution)
-    # With none of them left to tell, a build is still sure to reach its own files.
-    own = all(library.distribution and not library.component for library in libraries)
+    # With none of them left to tell, a build is still sure to reach its own files and the wheels that it requires.
+    own = required or all(library.distribution and not library.component for library in libraries)
     routes = (copy.route for copy in siblings if copy and copy.route not in ("LD_PRELOAD", "loaded"))
     route: Route = next(routes, "RPATH" if own else "unreached")
 
