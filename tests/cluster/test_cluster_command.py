@@ -19,7 +19,8 @@ pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="Slurm has no Wi
 RUNS_TWO_NODES = """
 while [ "$1" != /bin/sh ]; do shift; done
 for n in 1 2; do
-  SLURMD_NODENAME=gpu$n SLURM_STEP_NODELIST='gpu[1-3]' LD_LIBRARY_PATH=$PWD/gpu$n "$@" 2>&1 | sed "s/^/$n: /" &
+  SLURMD_NODENAME=gpu$n SLURM_STEP_NODELIST='gpu[1-3]' LD_LIBRARY_PATH=$PWD/gpu$n "$@" 2>&1 |
+    while read -r line; do printf '%s\\n' "$n: $line"; done &  # whole lines, as srun gives them
 done
 wait; echo 'srun: error: gpu3: task 3: Killed' >&2
 """
