@@ -11,7 +11,7 @@ from envcheck.model.matrices import Matrices
 from envcheck.model.matrices.rows import Row
 from envcheck.model.versions import same
 
-_SUBJECTS = ("driver", "devices", "builds", "libraries", "packages", "platform", "compiling", "memory")
+_SUBJECTS = ("driver", "devices", "builds", "libraries", "packages", "platform", "compiling", "memory", "numbers")
 
 R = TypeVar("R", bound=Row)
 

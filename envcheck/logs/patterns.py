@@ -47,7 +47,7 @@ FIELDS = {
     **_each(rf"(?<=\()\d\d?, ?\d\d?, ?\d\d?|\d{{6}}|{_VERSION}", "cudnn_built cudnn_loaded"),
     **_each(_DOTTED, "driver libcuda kernel_module python glibc capability"),
     **_each(_RELEASE, "release torch tensorflow paddle jax jaxlib onnxruntime cupy mxnet theano numpy"),
-    **_each(_NUMBER, "number count sm driver_level"),
+    **_each(_NUMBER, "number count sm driver_level build_level error"),
     **_each(r"\d{1,2}", "index major minor"),
     **_each(_SIZE, "asked free free_at_start total allocated reserved cached process usable"),
     **_each(r"\d(?:\.\d{1,20})?", "fraction"),

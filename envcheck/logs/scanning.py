@@ -120,9 +120,9 @@ def _values(row: Wording, passage: Passage, found: re.Match[str]) -> dict[str, s
 
 def _decoded(values: dict[str, str]) -> dict[str, str]:
     """Versions that programs print as one integer, in the encodings of cuda.h and cudnn_version.h."""
-    if "driver_level" in values and int(values["driver_level"]) >= 1000:
-        level = int(values["driver_level"])
-        values["driver_cuda"] = f"{level // 1000}.{level % 1000 // 10}"
+    for side in ("driver", "build"):
+        if (level := int(values.get(f"{side}_level", 0))) >= 1000:
+            values[f"{side}_cuda"] = f"{level // 1000}.{level % 1000 // 10}"
     for field in ("free", "total"):
         if f"{field}_gib" in values:
             values[field] = values[f"{field}_gib"] + " GiB"
