@@ -1,5 +1,6 @@
 """Run commands in turns, and print their time and memory as ratios to the first."""
 
+import compileall
 import contextlib
 import os
 import statistics
@@ -11,6 +12,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 import psutil
+
+import envcheck
 
 ENVCHECK = Path(sys.executable).with_name("envcheck")
 SIMDRIVER = Path(__file__).parents[1] / "tests" / "simdriver" / "simdriver.py"
@@ -58,6 +61,7 @@ def _resident(pid: int) -> int:
 
 
 def compare(contenders: Sequence[Contender], rounds: int) -> None:
+    compileall.compile_dir(envcheck.__path__[0], quiet=1)  # pip does this, but not for an editable install
     memory = [statistics.median(peak_memory(each) for _ in range(3)) for each in contenders]  # also warms the caches
     turns = [[seconds(each) for each in contenders] for _ in range(rounds)]
     times = [statistics.median(column) for column in zip(*turns, strict=True)]

@@ -19,4 +19,5 @@ def data(path: str, limit: int = MIB) -> bytes:
 
 
 def text(path: str, limit: int = MIB) -> str:
-    return data(path, limit).decode("utf-8-sig", "replace").replace("\r\n", "\n").replace("\r", "\n")
+    decoded = data(path, limit).decode("utf-8", "replace").removeprefix("\ufeff")
+    return decoded.replace("\r\n", "\n").replace("\r", "\n") if "\r" in decoded else decoded

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from envcheck.model import peek
 from envcheck.model.environment import Toolkit
 from envcheck.model.facts import Fact, absent, known
+from envcheck.model.sizes import KIB
 from envcheck.model.versions import numbers
 from envcheck.probes import children, disk
 
@@ -93,7 +94,7 @@ def _version(folder: str) -> str | None:
         if record.startswith("cuda-nvcc") and (found := re.match(r"cuda-nvcc(?:-tools)?-([0-9.]+)-", record)):
             return found[1]
     for header in ("cuda_runtime_api.h", "cuda.h"):
-        text = peek.text(os.path.join(folder, "include", header))
+        text = peek.text(os.path.join(folder, "include", header), 64 * KIB)  # of a megabyte; the macro is near the top
         if text and (found := re.search(r"#\s*define\s+CUDA(?:RT)?_VERSION\s+([0-9]{4,5})\b", text)):
             return f"{int(found[1]) // 1000}.{int(found[1]) % 1000 // 10}"
     return None

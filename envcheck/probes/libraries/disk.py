@@ -68,7 +68,6 @@ class Disk:
         binary = self._open.pop(path, None)
         if binary is None:
             binary = open_binary(path)
-            binary.data.release()
             if len(self._open) >= _MAX_OPEN:
                 self._open.pop(next(iter(self._open))).close()
         self._open[path] = binary

@@ -165,7 +165,6 @@ def _unmet(linker: Linker) -> Iterator[UnmetVersion]:
         if not binary:
             continue
         needs = binary.version_needs
-        binary.data.release()
         for library, versions in needs.items():
             provider = linker.loaded.get(library)
             if not provider or provider.hit.damage:
