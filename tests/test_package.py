@@ -46,6 +46,7 @@ def test_it_runs_installed_outside_the_checkout(tmp_path, source):
         (["explain", "train.log"], "cpu-only-build"),
     ):
         assert code in alarms(json.loads(call(command, *arguments, "--format=json", "--fail-on=never", cwd=tmp_path)))
+    assert call(command.with_name("python"), "-c", "import envcheck; print(envcheck.diagnose().status)", cwd=ROOT)
     assert "Secure Boot" in call(command, "codes", "driver-missing", cwd=tmp_path)
 
 

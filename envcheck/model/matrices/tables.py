@@ -12,7 +12,17 @@ from envcheck.model.matrices.rows import Row
 R = TypeVar("R", bound=Row)
 
 FORMAT = 1
-FOLDER = import_module("envcheck.matrices").__path__[0]
+
+
+def _folder() -> str:
+    """Python that is started in a clone imports the clone's package, which was never given its `matrices`."""
+    try:
+        return import_module("envcheck.matrices").__path__[0]
+    except ModuleNotFoundError:
+        return os.path.join(os.path.dirname(import_module("envcheck").__path__[0]), "matrices")
+
+
+FOLDER = _folder()
 
 
 class Document(msgspec.Struct, frozen=True):
