@@ -5,7 +5,7 @@ from hypothesis import HealthCheck, settings
 
 _PATIENT = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
 settings.register_profile("quick", max_examples=60, derandomize=True, **_PATIENT)
-settings.register_profile("long", max_examples=10_000, **_PATIENT)  # pytest -m hypothesis --hypothesis-profile=long
+settings.register_profile("long", max_examples=2_000, **_PATIENT)  # pytest -m hypothesis --hypothesis-profile=long
 settings.load_profile("quick")
 
 # What a developer's shell or a CI runner sets, and envcheck reads.

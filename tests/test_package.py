@@ -54,6 +54,11 @@ def test_it_runs_installed_outside_the_checkout(tmp_path, source):
 def test_a_real_framework_install(tmp_path):
     """PyPI's CPU build of Paddle, which is the smallest real framework that can be asked the same question."""
     python = environment(tmp_path / "env", "paddlepaddle==3.3.1")
+    # Paddle imports setuptools without requiring it, so this much is broken, and the first fix must cure it.
+    assert subprocess.run([python, "-c", "import paddle"], capture_output=True).returncode
+    (found,) = (each for each in report("--python", python, cwd=tmp_path)["findings"] if each["severity"] == "error")
+    assert (found["code"], found["fixes"][0]["checked"]) == ("package-missing", True)
+    call("sh", "-ec", "\n".join(found["fixes"][0]["commands"]))
     assert call(python, "-c", "import paddle; print(paddle.is_compiled_with_cuda())").endswith("False\n")
     environ = driver_environ(build_driver(tmp_path / "driver", "--gpu", H100))
     result = report("--python", python, "--require-gpu", environ=environ, cwd=tmp_path)

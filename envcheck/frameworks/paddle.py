@@ -41,6 +41,7 @@ def read(package: Package) -> Build:
         damage=reading.lacks(package, module, "libpaddle or core module"),
         numpy_abi=reading.numpy_abi(package, module),
         cpu_flags=_cpu_flags(package, module),
+        needs_packages=_undeclared(package),
     )
     accelerator = _accelerator(package, text, source, module)
     if accelerator.value != "cuda":
@@ -65,6 +66,14 @@ def _version(package: Package, text: str) -> str | None:
     stated = assigned(text, "full_version")
     listed = package.distribution.version if package.distribution else ""
     return stated if stated and dotted(stated) and dotted(stated) != dotted(listed) else None
+
+
+def _undeclared(package: Package) -> tuple[str, ...]:
+    """It imports setuptools without requiring it, and neither uv nor the venv of Python 3.12 installs that."""
+    if package.site.find("setuptools"):
+        return ()
+    imports_it = re.search("^import setuptools$", package.text("utils/cpp_extension/cpp_extension.py")[0], re.MULTILINE)
+    return ("setuptools",) if imports_it else ()
 
 
 def _compiled_with(module: str | None, feature: str) -> int | None:

@@ -70,7 +70,7 @@ class Build(Record, frozen=True):
     cxx11_abi: Fact[bool] = UNKNOWN
     libraries: Fact[tuple[Library, ...]] = UNKNOWN
     unmet_versions: Fact[tuple[UnmetVersion, ...]] = UNKNOWN
-    needs_packages: tuple[str, ...] = ()  # requirements for GPU work that its metadata omits: "pygpu>=0.7,<0.8"
+    needs_packages: tuple[str, ...] = ()  # requirements that its metadata omits: "pygpu>=0.7,<0.8"
     needs_toolkit: bool = False  # it runs nvcc whatever the project says
     settings: dict[str, str] = {}  # from its own configuration files
     location: Location | None = None  # of its pin

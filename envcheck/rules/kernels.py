@@ -81,6 +81,10 @@ def _build_support(case: Case, build: Build, capability: str, name: str) -> Resu
             yield about(build, CODE, severity, message, [f"CUDA {row.last_cuda} is the last for {row.name}"])
         elif build.kernels.absent:
             yield Passed(CODE)
+        elif cuda and row and _newer_generation(case, capability, cuda):
+            message = f"{named(build)} uses CUDA {shorten(cuda)}, which is older than {name}, capability {capability}"
+            evidence = [f"{row.name} came with CUDA {row.first_cuda}, so this runs only if the build has PTX"]
+            yield about(build, CODE, at_most_warning(case.gpu_broken, confirmed=False), message, evidence)
         else:
             yield lacking(CODE, f"the list of kernels of {named(build)}", build.kernels)
     elif any(runs_on(target, capability, cuda, case.matrices, ptx=False) for target in kernels.sass):

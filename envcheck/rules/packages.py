@@ -44,8 +44,8 @@ def _unstated_needs(case: Case, build: Build) -> Results:
     for requirement in build.needs_packages:
         name = name_in(requirement)
         found, need = case.distributions.get(name), f"{named(build)} needs {requirement}"
-        # Without a part of a framework, the import fails. Anything else is only the way to the GPU.
-        vital = bool(frameworks.name_of(name))
+        # Without a part of a framework or an ordinary package, the import fails. The rest is only the way to the GPU.
+        vital = bool(frameworks.name_of(name)) or not in_stack(name)
         severity = "error" if vital else case.gpu_broken
         if not (vital or case.gpu_rules_apply or case.needs.gpu == "required"):
             continue

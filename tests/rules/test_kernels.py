@@ -90,3 +90,9 @@ def test_an_extension_has_its_own_floor():
 def test_dtypes():
     assert alarms(snapshot(gpus=[gpu(capability="7.5")]), dtypes=("bf16",), gpu="none") == ["error dtype-unsupported"]
     assert alarms(snapshot(gpus=[gpu(capability="8.0")]), dtypes=("bf16",)) == []
+
+
+@pytest.mark.parametrize(("cuda", "expected"), [("10.2", ["warning gpu-arch-unsupported"]), ("11.0", [])])
+def test_unknown_kernels_from_before_the_gpus_generation(cuda, expected):
+    old = build(cuda=cuda, kernels=Fact(), cudnn=ABSENT, libraries=())
+    assert alarms(snapshot(old, gpus=[gpu(capability="8.6")])) == expected

@@ -119,12 +119,13 @@ def _companions(choice: Choice, build: Build, version: str, finding: Finding, ca
 def meet_requirement(finding: Finding, case: Case) -> Iterator[Change]:
     """Another release of a framework is for the chooser; anything else is installed as it is asked for."""
     user, build = case.distributions.get(finding.subject), subject_of(finding, case)
-    asked = [*(user.requires if user else ()), *(build.needs_packages if build else ())]
+    declared = (line for line in (user.requires if user else ()) if in_stack(name_in(line)))
+    asked = [*declared, *(build.needs_packages if build else ())]
     unmet = {}
     for requirement in asked:
         name, specifier = name_in(requirement), specifier_in(requirement)
         found = case.distributions.get(name)
-        relevant = in_stack(name) and not installs(name) and not name.startswith(("nvidia-", "cuda-"))
+        relevant = not installs(name) and not name.startswith(("nvidia-", "cuda-"))
         if relevant and not (found and allows(specifier, found.version)) and applies(requirement, case):
             unmet[name] = specifier
     if unmet and not unmet.keys() & ONLY_ON_CONDA_FORGE:
