@@ -17,6 +17,8 @@ Keys = dict[str, Any]
 
 _OLD_MANYLINUX = {"manylinux2010": 12, "manylinux2014": 17}  # manylinux1 is left out: many such wheels need more
 
+_TORCH_FAMILY = ("torch", "torchvision", "torchaudio")
+
 # The text files in which builds describe themselves.
 _FILES = re.compile(
     r"(^[a-z]+/version(/__init__)?\.py|/CUDAConfig\.h|/caffe2/core/macros\.h|/platform/build_info\.py"
@@ -32,6 +34,7 @@ _CUDNN = (
     r"^cudnn_version *= *'([0-9.]+)'",
     r"define CUDNN_MAJOR ([0-9]+)\s+#define CUDNN_MINOR ([0-9]+)",
 )
+_JAX_VERSIONS = r"""^(_minimum_jaxlib_version|_release_version)[^=\n]*= ['"]([0-9.]+)"""
 _CPU = r"""^cuda(?:: [\w\[\]| ]+)? = None|^cuda_version *= *'False'|is_cuda_build(?:', | = )False"""
 
 
@@ -65,6 +68,15 @@ def from_files(archive: zipfile.ZipFile, platform: str) -> Keys:
         elif canonical(need.name).startswith("nvidia-nccl-cu") and need.specifier:
             keys["nccl"] = str(need.specifier)
     return {key: value for key, value in keys.items() if value is not None}
+
+
+def pairing(archive: zipfile.ZipFile, platform: str) -> list[str]:
+    """The releases of PyTorch and its kin that a wheel requires, or the jaxlib that jax accepts as it starts."""
+    if "jax/version.py" in archive.namelist():
+        stated = dict(re.findall(_JAX_VERSIONS, _read(archive, "jax/version.py"), re.MULTILINE))
+        return [f"jaxlib>={stated['_minimum_jaxlib_version']},<={stated['_release_version']}"]
+    needs = requirements(archive, platform, with_extras=False)
+    return [f"{need.name}{need.specifier}" for need in needs if need.name in _TORCH_FAMILY and need.specifier]
 
 
 def requirements(archive: zipfile.ZipFile, platform: str, with_extras: bool = True) -> list[Requirement]:

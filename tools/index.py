@@ -31,6 +31,10 @@ class Wheel(Struct, frozen=True):
     def platforms(self) -> set[str]:
         return {platform for tag in self.tags for platform in platforms_of(tag.platform)}
 
+    @property
+    def is_pure(self) -> bool:
+        return any(tag.platform == "any" for tag in self.tags)
+
 
 class Index:
     def __init__(self, url: str | None) -> None:

@@ -58,21 +58,21 @@ class Survey:
     def companion(self, distribution: str) -> None:
         rows = {row.version: row for row in self._matrices.companion_releases if row.distribution == distribution}
         platform = PLATFORMS[0]
-        releases = _by_version(wheel for wheel in self._index.wheels(distribution) if platform in wheel.platforms)
+        wheels = self._index.wheels(distribution)
+        releases = _by_version(wheel for wheel in wheels if platform in wheel.platforms or wheel.is_pure)
         for age, (version, files) in enumerate(reversed(releases.items())):
             row = rows.get(str(version))
             if version <= max(map(Version, rows)) and not (row and age < self._read):
                 continue
             try:
                 with self._index.download(files[-1]) as archive:
-                    needs = derive.requirements(archive, platform, with_extras=False)
+                    requires = derive.pairing(archive, platform)
                     cuda = derive.from_files(archive, platform).get("cuda")
             except Unavailable as error:
                 click.echo(f"not read: {error}", err=True)
                 continue
             self.opened += 1
             self.checked += 1
-            requires = [f"{need.name}{need.specifier}" for need in needs if _is_torch_family(need)]
             if row is None or set(row.requires) != set(requires) or (row.cuda and row.cuda != cuda):
                 keys = {"version": str(version), "requires": requires} | ({"cuda": cuda} if cuda else {})
                 inline = ", ".join(f"{key} = {json.dumps(value)}" for key, value in keys.items())
@@ -137,10 +137,6 @@ def _build_of(version: Version, rows: Sequence[Release]) -> tuple[tuple[int, ...
     return version.release[:2], label_of(str(version), rows)
 
 
-def _is_torch_family(need: Requirement) -> bool:
-    return need.name in ("torch", "torchvision", "torchaudio") and bool(need.specifier)
-
-
 def _disagreements(row: Release, keys: Keys) -> Iterator[tuple[str, Any, Any]]:
     """A key that the row leaves out, or states more coarsely, is no disagreement."""
     for key, found in keys.items():
@@ -193,10 +189,10 @@ def main(names: Sequence[str], url: str | None, platforms: Sequence[str], read: 
                 survey.companion(name)
             elif framework is None:
                 raise click.BadParameter(f"{name!r} is no framework, distribution or companion of the matrices")
-            elif name == framework:
+            if framework and name == framework:
                 for distribution, plugin in _current(framework, matrices):
                     survey.framework(framework, distribution, plugin)
-            else:
+            elif framework:
                 survey.framework(framework, name)
     except (InputError, Unavailable) as error:
         raise click.UsageError(str(error)) from error

@@ -27,6 +27,7 @@ def packages(evidence: Evidence) -> Packages:
     with_torch = any(build.name == "torch" and _is_released(build.version) for build in builds)
     if not with_torch:
         listed = {name: row for name, row in listed.items() if name not in EXTENSIONS}
+    listed = {name: row for name, row in listed.items() if name != "jaxlib" or _is_released(row.version)}
     distributions = {each.name: each for each in stated} | {
         row.name: Distribution(row.name, row.version, conda_build=row.conda_build, requires=_requires(row, matrices))
         for row in listed.values()
@@ -48,6 +49,9 @@ def _listed(evidence: Evidence) -> dict[str, Listed]:
     for scan in evidence.scans:
         for row in scan.tables.packages.values():
             rows.setdefault(row.name, []).append(row)
+    for name in ("jax", "jaxlib") if evidence.fact("jaxlib").value else ():  # from jax.print_environment_info()
+        if version := evidence.fact(name).value:
+            rows.setdefault(name, [Listed(name, version, "", 0)])
     listed = {}
     for name, candidates in rows.items():
         running = evidence.fact(name).value if name == frameworks.name_of(name) else None

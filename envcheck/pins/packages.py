@@ -70,7 +70,7 @@ class Resolver:
         return provided
 
     def _published(self, pin: Pin) -> CompanionRelease | None:
-        if pin.name not in EXTENSIONS or pin.conda_build is not None or pin.doubt:
+        if pin.name not in (*EXTENSIONS, "jax") or pin.conda_build is not None or pin.doubt:
             return None
         public = re.sub(r"^[0-9]+\.[0-9]+$", r"\g<0>.0", pin.version.partition("+")[0])
         rows = self._matrices.companion_releases

@@ -123,3 +123,18 @@ def test_a_build_that_says_cuda_is_available_is_not_too_new_for_the_driver():
     log = COLLECT_ENV.replace("550.54.15", "470.82.01")
     assert causes(log) == []
     assert causes(log.replace("available: True", "available: False")) == ["driver-too-old"]
+
+
+@pytest.mark.parametrize("form", ["jax {}\njaxlib {}\nnumpy 1.26.4\n", "jax:    {}\njaxlib: {}\nnumpy:  1.26.4\n"])
+@pytest.mark.parametrize(
+    ("jax", "jaxlib", "fits"),
+    [
+        ("0.4.30", "0.4.13", False),
+        ("0.4.26", "0.4.28", False),
+        ("0.4.30", "0.4.28", True),
+        ("0.4.23", "0.4.23+cuda12.cudnn89", True),
+        ("0.4.33", "0.4.33.dev20240915", True),
+    ],
+)
+def test_jax_beside_its_jaxlib(form, jax, jaxlib, fits):
+    assert causes(form.format(jax, jaxlib)) == ([] if fits else ["package-version-mismatch"])

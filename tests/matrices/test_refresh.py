@@ -28,6 +28,13 @@ def test_tensorflow_on_windows(tmp_path):
         assert derive.from_files(archive, "windows-x86_64") == {"cuda": "11.2", "sass": ["35", "80"], "ptx": ["80"]}
 
 
+def test_the_jaxlib_that_jax_accepts(tmp_path):
+    text = "_release_version: str = '0.9.0.1'\n_minimum_jaxlib_version = \"0.9.0\"\n"
+    add_wheel(tmp_path, "jax", "0.9.0.1", files={"jax/version.py": text})
+    with zipfile.ZipFile(next(tmp_path.rglob("*.whl"))) as archive:
+        assert derive.pairing(archive, "linux-x86_64") == ["jaxlib>=0.9.0,<=0.9.0.1"]
+
+
 @pytest.mark.slow
 def test_it_reports_a_wrong_row_and_writes_a_new_one_that_loads(tmp_path, monkeypatch):
     for name in [name for name in os.environ if name.startswith("PIP_")]:
