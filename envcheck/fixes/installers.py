@@ -5,16 +5,20 @@ import re
 from collections.abc import Iterable
 
 from envcheck.fixes.steps import Install, Uninstall
+from envcheck.frameworks.stack import FRAMEWORKS
 from envcheck.model.packages import Distribution, Interpreter, Packages
 from envcheck.model.shell import Unquotable
 from envcheck.model.snapshot import Snapshot
-from envcheck.rules.requirements import name_in
+from envcheck.rules.requirements import allows, name_in, specifier_in
+from envcheck.rules.wording import listed
 
 Words = tuple[str, ...]
 
 # No option, path or URL can pass for one of these.
 _REQUIREMENT = r"[A-Za-z0-9][\w.-]*(\[[\w,.-]+\])?([<>=!~]=?=?[\w.*+!-]+(,[<>=!~]=?[\w.*+!-]+)*)?"
 _ARCHIVES = (".whl", ".zip", ".gz", ".tgz", ".bz2", ".xz", ".tar")
+_CUDA_WHEELS = ("nvidia-cu", "nvidia-nccl")
+_TRITON = ("torch", "triton")  # the framework that requires one release of it, and its name
 _PROJECT_LOCKS = {"uv.lock": "uv-project", "poetry.lock": "poetry"}
 
 
@@ -141,4 +145,21 @@ def pinning(steps: Iterable[object], packages: Packages) -> str:
             parts.append(
                 f"pin {pins} " + (f"with --extra-index-url {step.index}" if step.index else "from the default index")
             )
+            if ntpath.basename(packages.lock) not in _PROJECT_LOCKS and (stale := _left_behind(step, packages)):
+                parts.append(f"drop or renew the pins of {listed(stale)}")
     return f"in {ntpath.basename(packages.lock) or 'the requirements'}, {', then '.join(parts)}"
+
+
+def _left_behind(step: Install, packages: Packages) -> list[str]:
+    """A frozen file also pins what a framework brings, and the installer would refuse those beside another build."""
+    named = {name_in(requirement): specifier_in(requirement) for requirement in step.requirements}
+    pinned = [each.name for each in packages.distributions.value or () if each.name not in named and each.version]
+    stale = []
+    for build in packages.builds:
+        if build.distribution in named:
+            parts = FRAMEWORKS[build.name].parts if build.name in FRAMEWORKS else ""
+            if not allows(named[build.distribution], build.version):
+                stale += [name for name in pinned if re.fullmatch(parts, name) or (build.name, name) == _TRITON]
+            if build.accelerator.value == "cuda":
+                stale += ["NVIDIA's wheels" for name in pinned if name.startswith(_CUDA_WHEELS)]
+    return list(dict.fromkeys(stale))

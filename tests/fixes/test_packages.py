@@ -76,6 +76,25 @@ def test_a_blocked_pin_is_told_the_pin_and_the_index():
     assert (fix.checked, fix.commands) == (True, ())
 
 
+@pytest.mark.parametrize(
+    ("lock", "frozen", "advice"),
+    [
+        ("requirements.txt", "jax==0.4.13 jaxlib==0.4.13 numpy==1.26.4", "the pins of jaxlib"),
+        ("requirements.txt", "torch==2.14.1 triton==3.8.0 nvidia-cublas==13.1.0.3", "the pins of NVIDIA's wheels"),
+        ("requirements.txt", "torch==2.14.1 nvidia-ml-py==13.580.82", CU126),
+        ("uv.lock", "jax==0.4.13 jaxlib==0.4.13", "the default index"),
+    ],
+)
+def test_a_frozen_file_is_told_which_pins_must_follow(lock, frozen, advice):
+    installed = tuple(map(distribution, frozen.split()))
+    name, version = installed[0].name, installed[0].version
+    code, variant = ("cpu-only-build", "cpu") if name == "jax" else ("driver-too-old", "cu130")
+    old = build(name, version, variant)
+    broken = snapshot(old, on=machine(gpu("A100"), driver="535.104.05"), installed=installed)
+    pinned = replace(broken, packages=replace(broken.packages, origin="pins", lock=lock))
+    assert fixes_of(pinned, code)[0].summary.endswith(advice)
+
+
 def test_no_driver_is_offered_that_would_drop_the_gpu_or_leave_it_without_kernels():
     broken = snapshot(build("torch", "2.14.1", "cu130"), on=machine(gpu("K80"), driver="470.82.01"))
     assert not any("driver" in fix.summary for fix in fixes_of(broken, "driver-too-old"))
