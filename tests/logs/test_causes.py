@@ -183,3 +183,19 @@ def test_a_setting_is_still_offered_when_the_report_is_read_again(system):
     )
     assert "FLAGS_fraction" in commands(report.findings[0])[0]
     assert hearsay.vetted(report, SETTINGS.matrices).snapshots == report.snapshots
+
+
+@pytest.mark.parametrize(
+    "attempt",
+    ["(CUDA_ERROR_SYSTEM_DRIVER_MISMATCH) cuInit()=803", "(CUDA_ERROR_COMPAT_NOT_SUPPORTED_ON_DEVICE) cuInit()=804"],
+)
+def test_an_image_that_fails_to_get_round_an_old_driver(attempt):
+    banner = "ERROR: This container was built for NVIDIA Driver Release 545.23 or later, but\n"
+    banner += f"version 470.82.01 was detected and compatibility mode is UNAVAILABLE.\n[[{attempt}]]\n"
+    assert causes(banner) == ["driver-too-old"]
+
+
+def test_bitsandbytes_falls_back_to_its_cpu_library_when_it_has_none_for_this_cuda():
+    log = "Could not find the bitsandbytes CUDA binary at PosixPath('/env/bitsandbytes/libbitsandbytes_cuda128.so')\n"
+    log += "The installed version of bitsandbytes was compiled without GPU support.\n"
+    assert causes(log) == ["package-cuda-mismatch"]
