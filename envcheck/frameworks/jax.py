@@ -101,18 +101,21 @@ def _plugin_line(backend: str) -> str | None:
 def _pairing(package: Package, version: str, text: str) -> tuple[str, ...]:
     """What JAX checks as it starts: jaxlib is new enough but not newer than jax, and the plugin is jaxlib's own."""
     site = package.site
-    oldest, newest = dotted(assigned(text, "_minimum_jaxlib_version")), dotted(version)
+    oldest, newest = dotted(assigned(text, "_minimum_jaxlib_version"), 4), dotted(version, 4)
     jaxlib = site.distribution("jaxlib")
     if jaxlib is None and site.find("jaxlib"):
         return ()
     bounds = [f">={oldest}"] * bool(oldest) + [f"<={newest}"] * bool(newest and not older(newest, "0.3"))
     requirements = [f"jaxlib{','.join(bounds)}"]
-    backend, paired = _cuda_backend(package), dotted(jaxlib.version if jaxlib else None)
+    backend, paired = _cuda_backend(package), dotted(jaxlib.version if jaxlib else None, 4)
     lines = {_plugin_line(backend or "")} | set(re.findall(r"jax-cuda(\d+)-plugin", " ".join(site.names)))
+    # Before jaxlib compared the two, JAX's own extra could install a plugin one patch ahead of it.
+    compares = any(site.search("jaxlib/plugin_support.py"))
+    tie = f"=={paired}.*" if compares else ",".join(bounds)
     for line in sorted(filter(None, lines)):
         listed = any(site.distribution(f"jax-cuda{line}-{part}") for part in ("plugin", "pjrt"))
         if paired and listed:
-            requirements += [f"jax-cuda{line}-plugin=={paired}.*", f"jax-cuda{line}-pjrt=={paired}.*"]
+            requirements += [f"jax-cuda{line}-plugin{tie}", f"jax-cuda{line}-pjrt{tie}"]
     return tuple(requirements)
 
 

@@ -28,8 +28,19 @@ def test_jax_with_its_plugin(site):
     assert {needs(build)[name] for name in ("libcublas.so.12", "libcudnn.so.9", "libcupti.so.12")} == {"gpu"}
 
 
+def test_a_jaxlib_that_does_not_check_its_plugin_takes_any_that_jax_does(site):
+    jax(site, jaxlib="0.10.1")
+    assert "jax-cuda12-plugin>=0.10.1,<=0.10.2" in inspect(site).build("jax").needs_packages
+
+
+def test_a_jax_release_of_four_parts(site):
+    install(site, "jax", "0.9.0.1", {"jax/__init__.py": "#", "jax/version.py": "_release_version = '0.9.0.1'"})
+    assert inspect(site).build("jax").needs_packages == ("jaxlib<=0.9.0.1",)
+
+
 def test_jax_states_the_ties_that_its_metadata_leaves_out(site):
     jax(site, jaxlib="0.10.1")
+    write_tree(site, {"jaxlib/plugin_support.py": "#"})
     assert inspect(site).build("jax").needs_packages == (
         "jaxlib>=0.10.1,<=0.10.2",
         "jax-cuda12-plugin==0.10.1.*",
