@@ -7,6 +7,7 @@ from envcheck.fixes import advice_on_machines as machines
 from envcheck.fixes import installers
 from envcheck.fixes.change import subject_of
 from envcheck.fixes.commands import unchecked
+from envcheck.fixes.installed import wanted_by
 from envcheck.fixes.proposals.packages import ONLY_ON_CONDA_FORGE
 from envcheck.fixes.proposals.paths import troubled
 from envcheck.fixes.search_path import variable_of
@@ -15,6 +16,7 @@ from envcheck.fixes.steps import Run, SetVariable
 from envcheck.model.findings import Finding, Fix
 from envcheck.model.versions import numbers, shorten
 from envcheck.rules.case import Case
+from envcheck.rules.cudnn import deciding_library
 from envcheck.rules.requirements import name_in
 
 Advice = Iterator[Fix]
@@ -66,8 +68,10 @@ def _for_the_gpu(finding: Finding, case: Case) -> Advice:
     build = subject_of(finding, case)
     if finding.subject == "driver":
         yield Fix("describe the target with a driver branch that still supports its GPUs")
-    elif build in case.packages.extensions:
-        yield Fix(f"build {finding.subject} from source on this GPU, use a release that supports it, or do without it")
+    elif build and build in case.packages.extensions:
+        row = case.matrices.companion(build.distribution, build.version)
+        compiling = "" if row and row.min_capability else f"build {finding.subject} from source on this GPU, "
+        yield Fix(f"{compiling}use a release that supports this GPU, or do without {finding.subject}")
     else:
         yield _recommend("install a build that supports this GPU", finding, case)
 
@@ -82,6 +86,20 @@ def _gpu_build(finding: Finding, case: Case) -> Advice:
         yield _recommend("install a build for CUDA", finding, case)
     if case.needs.gpu == "auto":
         yield Fix('if the CPU is what you want, say so with --gpu none, or gpu = "none" in the configuration')
+
+
+def _cudnn(finding: Finding, case: Case) -> Advice:
+    """The system's cuDNN is no cure where the wheel that another framework brings will load."""
+    build = subject_of(finding, case)
+    library = deciding_library(build) if build else None
+    wheel = library.winner.distribution if library and library.winner else ""
+    others = [other for other in case.builds if other is not build and wheel in wanted_by(other, case, extras=False)]
+    if not build or not others:
+        yield from _system_libraries(finding, case)
+        return
+    names = " ".join(each.name for each in (*others, build))
+    yield Fix(f"use releases that agree on one {wheel}; `envcheck recommend {names}` finds such a set")
+    yield Fix("give each framework an environment of its own")
 
 
 def _system_libraries(finding: Finding, case: Case) -> Advice:
@@ -209,7 +227,7 @@ _GIVERS: dict[str, Callable[[Finding, Case], Advice]] = {
     "cpu-instructions-missing": _another_build("that this CPU can run", "give a virtual machine the host's CPU model"),
     "numpy-abi-mismatch": _another_build("for NumPy 2", "go back to NumPy 1, with a Python that has wheels of it"),
     "known-bad-version": _known_bad,
-    "cudnn-version-mismatch": _system_libraries,
+    "cudnn-version-mismatch": _cudnn,
     "cuda-library-missing": _system_libraries,
     "cuda-library-conflict": _library_conflict,
     "package-missing": _missing_package,

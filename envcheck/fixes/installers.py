@@ -153,7 +153,8 @@ def pinning(steps: Iterable[object], packages: Packages) -> str:
 def _left_behind(step: Install, packages: Packages) -> list[str]:
     """A frozen file also pins what a framework brings, and the installer would refuse those beside another build."""
     named = {name_in(requirement): specifier_in(requirement) for requirement in step.requirements}
-    pinned = [each.name for each in packages.distributions.value or () if each.name not in named and each.version]
+    in_the_file = (each for each in packages.distributions.value or () if each.version and each.location)
+    pinned = [each.name for each in in_the_file if each.name not in named]
     stale = []
     for build in packages.builds:
         if build.distribution in named:

@@ -22,7 +22,7 @@ CONDA_RUNTIMES = ("cudatoolkit", "cuda-version", "cuda-toolkit", "cuda-runtime",
 
 
 def source_of(pin: Pin) -> str:
-    return f"the pin of {pin.name}"
+    return f"the {pin.name} that {pin.implied_by} requires" if pin.implied_by else f"the pin of {pin.name}"
 
 
 def wheel_build(framework: str, pin: Pin, choice: Choice, platform: Platform, matrices: Matrices) -> Build:
@@ -140,7 +140,9 @@ def _cudnn(
     inside = release.bundled or (os == "windows" and not release.extras)
     # A build that never heard of NVIDIA's wheels does not look where they are.
     finds_wheels = not inside and (release.pinned_cudnn or release.cudnn_requirement or brings)
-    if wheel and wheel.version and finds_wheels and (brings or not wheel.constraint):
+    # Another framework's wheel of another major has other file names, and is never opened.
+    in_reach = wheel and not wheel.constraint and same(shorten(wheel.version, 1), build.cudnn.value or wheel.version)
+    if wheel and wheel.version and finds_wheels and (brings or in_reach):
         return [_from_wheel(wheel, "cuDNN", "cudnn", build)]
     brought = brought_cudnn(release, matrices) if brings else None
     if wheel and not wheel.version and finds_wheels and not (brings and release.pinned_cudnn):

@@ -11,11 +11,14 @@ from envcheck.model.matrices import Matrices
 from envcheck.model.matrices.rows import CompanionRelease
 from envcheck.model.packages import Build, Distribution, Overlap, Packages
 from envcheck.model.snapshot import Snapshot
+from envcheck.model.versions import shorten
 from envcheck.pins import builds
 from envcheck.pins.choice import choose, stated_by, variant_of_index, variants_offered
 from envcheck.pins.pin import Pin
 from envcheck.pins.platform import Platform, python_of
 from envcheck.pins.system_libraries import Provided, provided_by
+
+_UNPINNED = Pin("", "", None)
 
 
 class Resolver:
@@ -25,6 +28,9 @@ class Resolver:
 
     def packages(self, pins: dict[str, Pin]) -> Packages:
         pins = self._with_implied(pins)
+        required = self._required_cudnn(pins)
+        if sum(installs(pin.name) is not None for pin in pins.values()) > 1:  # the others have to make do with it
+            pins |= {wheel.name: wheel for wheel in required.values() if not pins.get(wheel.name, _UNPINNED).version}
         installed = [pin for pin in pins.values() if not pin.constraint or pin.name == "numpy"]
         frameworks, overlaps = [], []
         for name, framework in FRAMEWORKS.items():
@@ -34,7 +40,7 @@ class Resolver:
                 overlaps.append(Overlap(framework.package, tuple(f"{b.distribution}=={b.version}" for b in rivals)))
         return Packages(
             "pins",
-            distributions=known(tuple(self._distribution(pin) for pin in installed), "pins"),
+            distributions=known(tuple(self._distribution(pin, required.get(pin.name)) for pin in installed), "pins"),
             builds=tuple(builds.borrowing(build, frameworks, self._matrices) for build in frameworks),
             extensions=tuple(self._extension(pin) for pin in installed if pin.name in EXTENSIONS),
             overlaps=known(tuple(overlaps), "pins"),
@@ -96,17 +102,28 @@ class Resolver:
             if own and own.version:
                 pins[framework] = replace(own, constraint=False)
             elif version and (own is None or own.doubt.endswith("one version")):
-                place = own or (Pin("", "", None) if user.wheel else user)
+                place = own or (_UNPINNED if user.wheel else user)
                 pins[framework] = Pin(framework, version, user.location, (), place.index, place.extra_indexes)
         return pins
 
-    def _distribution(self, pin: Pin) -> Distribution:
+    def _required_cudnn(self, pins: dict[str, Pin]) -> dict[str, Pin]:
+        """By distribution, the one release of the cuDNN wheel that it cannot be installed without."""
+        required = {}
+        for pin in pins.values() if self._platform.os == "linux" else ():
+            framework = installs(pin.name) if pin.conda_build is None and not pin.constraint else None
+            release = choose(framework, pin, pins, self._platform, self._matrices).release if framework else None
+            if release and release.pinned_cudnn and not (release.bundled or release.extras):
+                name = f"nvidia-cudnn-cu{shorten(release.cuda or '', 1)}"
+                required[pin.name] = Pin(name, release.pinned_cudnn, None, implied_by=f"{pin.name} {pin.version}")
+        return required
+
+    def _distribution(self, pin: Pin, cudnn: Pin | None) -> Distribution:
         return Distribution(
             pin.name,
             pin.version,
             installer="" if pin.conda_build is None else "conda",
             conda_build=pin.conda_build or "",
-            requires=self._requires(pin),
+            requires=(*self._requires(pin), *([f"{cudnn.name}=={cudnn.version}"] if cudnn else [])),
             location=pin.location,
         )
 
@@ -115,6 +132,8 @@ class Resolver:
         build = Build(pin.name, pin.name, pin.version, location=pin.location, framework=EXTENSIONS[pin.name].framework)
         if python := python_of(pin.wheel):
             build = replace(build, python=known(python, "the name of its wheel"))
+        if row and row.min_capability and EXTENSIONS[pin.name].needs_kernels:
+            build = replace(build, accelerator=known("cuda", builds.source_of(pin)))
         # For one that makes no check of its own, another CUDA matters only by the files that load, which are not here.
         if pin.conda_build is not None or row is None or row.cuda_match == "none":
             return build

@@ -19,6 +19,7 @@ class Pin(Struct, frozen=True):
     doubt: str = ""  # why the matrices cannot say which build this is
     constraint: bool = False  # it holds only if something else asks for the package
     conda_build: str | None = None  # of a conda package; empty where any build will do
+    implied_by: str = ""  # the pinned release that requires this one, where the file does not name it
 
 
 class Lock(Struct, frozen=True):

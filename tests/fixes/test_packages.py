@@ -1,6 +1,7 @@
 import pytest
 from msgspec.structs import replace
 
+from envcheck.model.findings import Location
 from envcheck.model.machine import Driver
 from envcheck.model.packages import Build, Overlap
 from tests.support.fixes import (
@@ -17,6 +18,7 @@ from tests.support.fixes import (
     machine,
     snapshot,
 )
+from tests.support.pins import resolved
 
 CU126 = "https://download.pytorch.org/whl/cu126"
 OLD_DRIVER = machine(gpu("A100"), driver="535.104.05")
@@ -86,13 +88,27 @@ def test_a_blocked_pin_is_told_the_pin_and_the_index():
     ],
 )
 def test_a_frozen_file_is_told_which_pins_must_follow(lock, frozen, advice):
-    installed = tuple(map(distribution, frozen.split()))
+    installed = tuple(distribution(pin, location=Location(lock, 1)) for pin in frozen.split())
     name, version = installed[0].name, installed[0].version
     code, variant = ("cpu-only-build", "cpu") if name == "jax" else ("driver-too-old", "cu130")
     old = build(name, version, variant)
     broken = snapshot(old, on=machine(gpu("A100"), driver="535.104.05"), installed=installed)
     pinned = replace(broken, packages=replace(broken.packages, origin="pins", lock=lock))
     assert fixes_of(pinned, code)[0].summary.endswith(advice)
+
+
+@pytest.mark.parametrize(
+    ("pins", "advice"),
+    [
+        ("torch==2.5.1 nvidia-cudnn-cu12==8.9.2.26", "pin nvidia-cudnn-cu12==9.1.0.70 from"),
+        ("jax[cuda12]==0.10.2 nvidia-cudnn-cu12==9.1.0.70", "pin nvidia-cudnn-cu12>=9.8,<10 from"),
+        ("jax[cuda12]==0.10.2 torch==2.5.1", "pin jax[cuda12]==0.5.3 from"),
+        ("tensorflow[and-cuda]==2.22.0 torch==2.5.1", "`envcheck recommend torch tensorflow`"),
+    ],
+)
+def test_pins_that_disagree_on_cudnn(tmp_path, pins, advice):
+    (tmp_path / "requirements.txt").write_text(pins.replace(" ", "\n"))
+    assert advice in fixes_of(resolved(tmp_path / "requirements.txt"), "cudnn-version-mismatch")[0].summary
 
 
 def test_no_driver_is_offered_that_would_drop_the_gpu_or_leave_it_without_kernels():

@@ -19,7 +19,7 @@ PROPOSERS: dict[str, tuple[Proposer, ...]] = {
         ("gpu-fault", "gpu-busy", "gpu-memory-held", "vram-too-small", "dtype-unsupported"), (devices.other_gpus,)
     ),
     "gpu-memory-preallocation": (variables.take_less_memory, devices.other_gpus),
-    **dict.fromkeys(_LIBRARY_CODES, (paths.reorder, wheels.mend)),
+    **dict.fromkeys(_LIBRARY_CODES, (paths.reorder, wheels.mend, wheels.repin_cudnn)),
     "package-conflict": (packages.keep_one,),
     "package-missing": (packages.meet_requirement, wheels.mend),
     "numpy-abi-mismatch": (packages.numpy_1, builds.another),

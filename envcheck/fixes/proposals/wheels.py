@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from envcheck.fixes import chooser, search_path
 from envcheck.fixes.change import Change, Cost, subject_of
 from envcheck.fixes.installed import names_in, version_for, wanted_by, with_build, with_distributions
+from envcheck.fixes.installers import pinning
 from envcheck.fixes.proposals import paths
 from envcheck.fixes.steps import Install, SetFolders, Step, Uninstall
 from envcheck.frameworks.releases import covers, label_of
@@ -20,7 +21,7 @@ from envcheck.model.packages import Build
 from envcheck.model.snapshot import Snapshot
 from envcheck.model.versions import numbers, same, shorten
 from envcheck.rules.case import Case
-from envcheck.rules.cudnn import suits
+from envcheck.rules.cudnn import deciding_library, suits
 from envcheck.rules.requirements import allows
 from envcheck.rules.wording import listed
 
@@ -49,6 +50,21 @@ def mend(finding: Finding, case: Case) -> Iterator[Change]:
     if foreign := list(dict.fromkeys(copy.folder for copy in winners if copy and copy.route == "LD_LIBRARY_PATH")):
         then = paths.drop(change.after, "LD_LIBRARY_PATH", foreign)
         yield Change(f"{change.summary}, and {then.summary}", change.steps + then.steps, change.cost, then.after)
+
+
+def repin_cudnn(finding: Finding, case: Case) -> Iterator[Change]:
+    """Where a file pins the cuDNN wheel, that pin may be all that is wrong."""
+    build = subject_of(finding, case)
+    library = deciding_library(build) if build and case.packages.origin == "pins" else None
+    name = library.winner.distribution if library and library.winner else ""
+    if not build or not library or name not in case.distributions or not case.distributions[name].location:
+        return
+    specifier = _specifier(name, [library], build, case)
+    version = version_for(specifier)
+    if version and all(allows(wanted_by(other, case, extras=True).get(name, ""), version) for other in case.builds):
+        steps = (Install((name + specifier,)),)
+        after = whole(with_distributions(case.snapshot, {name: version}), {name}, name, version, (), build)
+        yield Change(pinning(steps, case.packages), steps, Cost.PACKAGE, after)
 
 
 def rewrite(owners: dict[str, list[Library]], build: Build, case: Case) -> Change | None:
