@@ -87,12 +87,13 @@ class Cures:
     def split(self, finding: Finding) -> list[Fix]:
         """The finding's fixes, with a pointer in place of those that were shown before."""
         fixes: list[Fix] = []
-        for fix in finding.fixes:
+        for number, fix in enumerate(finding.fixes, 1):
             key = fix.commands or (fix.summary,)
             if key not in self._first:
-                self._first[key] = finding.code
+                # Its other fixes may do nothing for the later finding.
+                self._first[key] = f"{f'fix {number} ' if len(finding.fixes) > 1 else ''}for {finding.code}"
                 fixes.append(fix)
-            elif (pointer := Fix(f"the same as for {self._first[key]}, above")) not in fixes:
+            elif (pointer := Fix(f"the same as {self._first[key]}, above")) not in fixes:
                 fixes.append(pointer)
         return fixes
 

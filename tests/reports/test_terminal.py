@@ -67,6 +67,12 @@ def test_a_shared_cure_is_printed_once():
     assert text.count("unset LD_LIBRARY_PATH") == 1 and "fix: the same as for cudnn-version-mismatch, above" in text
 
 
+def test_a_shared_cure_is_told_from_the_other_fixes():
+    first = replace(MISMATCH, fixes=(Fix("pin it"), *MISMATCH.fixes))
+    text = render(report(first, replace(MISMATCH, code="cuda-library-conflict")), "text")
+    assert "fix: the same as fix 2 for cudnn-version-mismatch, above" in text
+
+
 def test_verbose_lists_winners_losers_and_checks():
     text = render(report(snapshot=node(cudnn="/opt/cudnn")), "text", verbose=True, width=200)
     assert text.splitlines()[6:11] == [
