@@ -41,7 +41,7 @@ def read(package: Package) -> Build:
         damage=reading.lacks(package, module, "libpaddle or core module"),
         numpy_abi=reading.numpy_abi(package, module),
         cpu_flags=_cpu_flags(package, module),
-        needs_packages=_undeclared(package),
+        needs_packages=(*_undeclared(package), *reading.protobuf_limit(package, "fluid/proto/framework_pb2.py")),
     )
     accelerator = _accelerator(package, text, source, module)
     if accelerator.value != "cuda":

@@ -113,6 +113,14 @@ def numpy_abi(package: Package, path: str | None) -> Fact[int]:
     return ask(path, generation) or UNKNOWN
 
 
+def protobuf_limit(package: Package, *generated: str) -> tuple[str, ...]:
+    """protobuf 4 refuses modules that an old protoc wrote, unless it is told to run as pure Python."""
+    if package.site.variable("PROTOCOL_BUFFERS_PYTHON_IMPLEMENTATION") == "python":
+        return ()
+    builds_descriptors = "_descriptor.FieldDescriptor(" in package.text(*generated)[0]
+    return ("protobuf<4",) if builds_descriptors and package.site.distribution("protobuf") else ()
+
+
 def linked_cuda(package: Package, path: str | None) -> Fact[str]:
     """From the name of the CUDA runtime that a binary links to. Since CUDA 11 that gives only the major."""
     for name in needed(path):

@@ -51,6 +51,7 @@ def read(package: Package) -> Build:
         reading.start(package, _version(package), module, _framework_library(package)),
         damage=reading.lacks(package, module, "python/_pywrap_tensorflow_internal module"),
         numpy_abi=reading.numpy_abi(package, bindings or module),
+        needs_packages=reading.protobuf_limit(package, "core/framework/tensor_shape_pb2.py"),
     )
     with_cuda = _stated(info, "is_cuda_build")
     linked = reading.linked_cuda(package, _framework_library(package) or module)

@@ -56,6 +56,7 @@ def _conditions_hold(case: Case, build: Build, row: KnownBad) -> bool:
     capabilities = [gpu.capability.value for gpu in case.visible if gpu.capability.value]
     return (
         row.framework in (None, build.name)
+        and not (row.unless_set and case.environment.variable(row.unless_set))
         and row.os in (None, case.system.os.value)
         and (case.machine.gpu_count.value or len(case.visible)) >= row.min_gpus
         and (not row.capabilities or any(within(capability, *row.capabilities) for capability in capabilities))

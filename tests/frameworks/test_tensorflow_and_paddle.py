@@ -37,6 +37,20 @@ def test_tensorflow_whose_facts_are_only_in_headers(site, tmp_path):
     assert "libcurand.so.10" not in needs(build)
 
 
+@pytest.mark.parametrize(
+    ("generated", "environ", "expected"),
+    [
+        ("fields=[_descriptor.FieldDescriptor(name='size')]", {}, ("protobuf<4",)),
+        ("fields=[_descriptor.FieldDescriptor(name='size')]", {"PROTOCOL_BUFFERS_PYTHON_IMPLEMENTATION": "python"}, ()),
+        ("DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'')", {}, ()),
+    ],
+)
+def test_modules_of_an_old_protoc_limit_protobuf(site, generated, environ, expected):
+    tensorflow(site, "2.8.0", "", {"core/framework/tensor_shape_pb2.py": generated})
+    install(site, "protobuf", "4.25.3", {})
+    assert inspect(site, environ=environ).build("tensorflow").needs_packages == expected
+
+
 def test_tensorflow_with_the_windows_spelling_of_its_versions(site):
     pairs = (
         "('cuda_compute_capabilities', ['sm_35', 'compute_80']), ('cuda_version', '64_112'), ('cudnn_version', '64_8')"

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 from envcheck.model.environment import Compiler, Toolkit
 from envcheck.model.libraries import UnmetVersion
 from envcheck.model.observations import Observations, Symptom
-from envcheck.model.packages import Overlap
+from envcheck.model.packages import Distribution, Overlap
 from tests.support.snapshots import (
     ABSENT,
     alarms,
@@ -143,6 +143,16 @@ def test_the_toolkit_matters_only_to_whoever_compiles(tools, gcc, expected):
 def test_a_known_bad_version(version, expected):
     jax = build("jax", "0.10.2", cudnn="9.8", libraries=(cudnn(copy(version)),))
     assert alarms(snapshot(jax, gpus=[gpu()])) == expected
+
+
+@pytest.mark.parametrize(
+    ("jax", "variables", "bad"),
+    [("0.4.35", {}, True), ("0.4.36", {}, False), ("0.4.35", {"CUDA_ROOT": "/cuda"}, False)],
+)
+def test_a_known_bad_pair_that_a_variable_avoids(jax, variables, bad):
+    nvcc = Distribution("nvidia-cuda-nvcc-cu12", "12.9.86")
+    found = alarms(snapshot(build("jax", jax), variables=variables, distributions=(nvcc,)))
+    assert found == ["error known-bad-version"] * bad
 
 
 def test_end_of_life_is_info():

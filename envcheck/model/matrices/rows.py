@@ -168,6 +168,7 @@ class KnownBad(Row, frozen=True, kw_only=True):
     beside: dict[str, tuple[str, str]] = {}  # other components or distributions, each with first and last
     capabilities: tuple[str, str] | None = None
     min_gpus: int = 0
+    unless_set: str | None = None  # an environment variable that avoids it
 
     def identity(self) -> Hashable:
         return self.subject, self.first, self.last, self.framework, self.os
