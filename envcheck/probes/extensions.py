@@ -54,7 +54,7 @@ def inspect(
     """The facts of its main binary, or of the first that will not load."""
 
     def load(compiled: Compiled) -> Build:
-        return _load(compiled, builds, processes, loader) if loader else compiled[0]
+        return _load(compiled, distribution, builds, processes, loader) if loader else compiled[0]
 
     if _is_well_known(distribution):
         compiled = _read_well_known(site, distribution, builds.get("torch"))
@@ -117,7 +117,13 @@ def _linked_binaries(distribution: Distribution) -> Iterator[tuple[str, list[str
             yield framework, paths[:_ALTERNATIVES]
 
 
-def _load(compiled: Compiled, builds: dict[str, Build], processes: dict[str, Process], loader: Loader) -> Build:
+def _load(
+    compiled: Compiled,
+    distribution: Distribution,
+    builds: dict[str, Build],
+    processes: dict[str, Process],
+    loader: Loader,
+) -> Build:
     build, plan = compiled
     after = processes.get(build.framework)
     # Beside a framework that is missing or does not load, there is nothing to hold it against.
@@ -131,11 +137,22 @@ def _load(compiled: Compiled, builds: dict[str, Build], processes: dict[str, Pro
         build, libraries=known(libraries, "the library search"), unmet_versions=known(unmet, "the library search")
     )
     binary = next(step.path for step in plan.steps if isinstance(step, Load))
-    if not after or any(library.need == "import" and not library.winner for library in libraries):
+    lost = [library.name for library in libraries if library.need == "import" and not library.winner]
+    if own := _carried(distribution, lost):  # it loads them first by their paths, as torchtext does
+        libraries = tuple(library for library in libraries if library.name not in own)
+        build = replace(build, libraries=known(libraries, "the library search"))
+    if not after or lost:
         return build
     marks = FRAMEWORKS[build.framework].symbols
     symbols = process.unresolved(binary, lambda symbol: symbol.startswith(marks))
     return replace(build, unresolved_symbols=known(symbols[:_FEW], binary))
+
+
+def _carried(distribution: Distribution, names: list[str]) -> set[str]:
+    """Those of the libraries that are among the distribution's own files."""
+    paths = records.parse(records.metadata_file(distribution, "RECORD"), tuple(names)) if names else {}
+    there = (path for path in paths if records.size_of(os.path.join(distribution.folder, path)))
+    return {path.rpartition("/")[2] for path in there}.intersection(names)
 
 
 def _imports(framework: Build) -> bool:

@@ -75,6 +75,21 @@ def test_any_package_is_found_by_what_it_links_to(site):
     assert (extension.name, extension.framework, extension.unresolved_symbols.value) == ("detector", "torch", (GONE,))
 
 
+def test_a_library_that_the_package_carries_counts_as_loaded(site):
+    own = "_ZN5torch4text5vocabEv"
+    library = linked(soname="libtorchtext.so", exports={own: b"\xc3"})
+    install(
+        site,
+        "torchtext",
+        "0.18",
+        {"torchtext/_C.so": linked(own, more=["libtorchtext.so"]), "torchtext/lib/libtorchtext.so": library},
+    )
+    text = only(site)
+    assert not text.unresolved_symbols.value and all(library.winner for library in text.libraries.value)
+    (site / "torchtext/lib/libtorchtext.so").unlink()
+    assert needs(only(site)) == {"libtorchtext.so": "import"}
+
+
 def test_one_of_a_packages_alternatives_is_enough_and_its_other_libraries_are_its_own_affair(site):
     fitting = linked(more=["libavcodec.so.999"])
     install(site, "codec", "1.0", {"codec/torch-2.4/ops.so": linked(GONE), "codec/torch-2.5/ops.so": fitting})
