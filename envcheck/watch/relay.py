@@ -2,7 +2,7 @@
 
 This runs as a process of its own, so that the job, and whatever it leaves in the background, can go on writing when
 envcheck is gone. Standard input is the job's stream, standard output its destination, and standard error takes a copy
-to envcheck. It imports only the standard library.
+to envcheck. Its argument is what `modes_of` said before the job started. It imports only the standard library.
 """
 
 import contextlib
@@ -36,9 +36,9 @@ class Tail:
         return bytes(data)
 
 
-def copy(source: int, destination: int, keep: Callable[[bytes], None]) -> None:
+def copy(source: int, destination: int, keep: Callable[[bytes], None], first_modes: str) -> None:
     """Return when the writers or the reader are gone. Closing `source` then gives the job its own broken pipe."""
-    mirror_modes = _mode_mirror(source, destination)
+    mirror_modes = _mode_mirror(source, destination, first_modes)
     with contextlib.suppress(OSError):  # a pseudo-terminal ends with EIO
         while chunk := os.read(source, 65536):
             keep(chunk)
@@ -59,14 +59,22 @@ def _write(destination: int, data: bytes) -> None:
             raise
 
 
-def _mode_mirror(source: int, destination: int) -> Callable[[], None]:
+def modes_of(descriptor: int) -> str:
+    """A terminal's modes, to compare with later ones; empty for anything else."""
+    if sys.platform == "win32" or not os.isatty(descriptor):
+        return ""
+    import termios
+
+    return repr(termios.tcgetattr(descriptor))
+
+
+def _mode_mirror(source: int, destination: int, last: str) -> Callable[[], None]:
     """curses sets the terminal's modes through its output, which here is a pseudo-terminal: hand them on."""
     if sys.platform == "win32" or not (os.isatty(source) and os.isatty(destination)):
         return lambda: None
     import termios
 
     try:
-        last = termios.tcgetattr(source)
         processing = termios.tcgetattr(destination)[1] & termios.OPOST
     except termios.error:
         return lambda: None
@@ -75,8 +83,8 @@ def _mode_mirror(source: int, destination: int) -> Callable[[], None]:
         nonlocal last
         with contextlib.suppress(termios.error):
             modes = termios.tcgetattr(source)
-            if modes != last:
-                last = modes
+            if repr(modes) != last:
+                last = repr(modes)
                 termios.tcsetattr(destination, termios.TCSANOW, [modes[0], modes[1] | processing, *modes[2:]])
 
     return mirror
@@ -108,7 +116,7 @@ def main() -> None:
         tail.add(chunk)
         news.set()
 
-    copy(0, 1, keep)
+    copy(0, 1, keep, sys.argv[1])
     ended.set()
     news.set()
     reporter.join(2)

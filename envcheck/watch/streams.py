@@ -104,6 +104,7 @@ class _Relayed:
         self._terminal = sys.platform != "win32" and os.isatty(destination)
         self._source, writer = _pseudo_terminal(destination) if self._terminal else os.pipe()
         self.descriptor: int | None = writer
+        self._modes = relay.modes_of(self._source)  # a quick job changes them before the relay is up
         self._tail = relay.Tail()
         self.resize()
         self._thread = threading.Thread(target=self._follow, args=(self._start_relay(),), daemon=True)
@@ -112,7 +113,7 @@ class _Relayed:
     def _start_relay(self) -> "subprocess.Popen[bytes] | None":
         try:
             return subprocess.Popen(
-                [sys.executable, "-ISB", relay.__file__],
+                [sys.executable, "-ISB", relay.__file__, self._modes],
                 bufsize=0,
                 stdin=self._source,
                 stdout=self._destination,
@@ -129,7 +130,7 @@ class _Relayed:
                 while chunk := process.stderr.read(65536):
                     self._tail.add(chunk)
         if process is None or process.wait() != 0:  # the job must not lose its output with the relay
-            relay.copy(self._source, self._destination, self._tail.add)
+            relay.copy(self._source, self._destination, self._tail.add, self._modes)
         os.close(self._source)
 
     def resize(self) -> bool:

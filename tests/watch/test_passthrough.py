@@ -11,6 +11,8 @@ import time
 import psutil
 import pytest
 
+from envcheck.watch import relay
+
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="signals and terminals of POSIX")
 
 WATCHER = """
@@ -237,6 +239,22 @@ def test_modes_that_are_set_through_the_output_reach_the_keyboard(terminal):
     terminal.expect(b"ready\r\n")
     terminal.type(b"q")
     terminal.expect(b"key b'q'\r\n")
+
+
+def test_modes_that_are_set_before_the_relay_is_up_reach_the_keyboard(terminal):
+    import termios
+    import tty
+
+    source, output = os.openpty()
+    first = relay.modes_of(source)
+    tty.setcbreak(output)
+    os.write(output, b"ready")
+    with subprocess.Popen([sys.executable, relay.__file__, first], stdin=source, stdout=terminal.device) as process:
+        terminal.expect(b"ready")
+        modes = termios.tcgetattr(terminal.device)
+        os.close(output)
+    os.close(source)
+    assert (process.returncode, modes[3] & termios.ICANON) == (0, 0)
 
 
 def test_ctrl_z_stops_the_job_and_fg_resumes_it(terminal):
