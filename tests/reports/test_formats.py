@@ -6,7 +6,7 @@ from urllib.parse import unquote
 
 import junitparser
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from markdown_it import MarkdownIt
 from msgspec.structs import replace
 
@@ -47,7 +47,8 @@ def carrying(text):
 
 
 def letters(text):
-    return "".join(text.split()).replace("\\::", "::")
+    """Without white space, and without the backslash that guards a line which starts with two colons."""
+    return re.sub(r"\\+::", "::", "".join(text.split()))
 
 
 def stays_text(text):
@@ -74,6 +75,7 @@ def stays_text(text):
 
 
 @given(hostile_text)
+@example("\\\n::error::forged")
 def test_hostile_text_stays_text(text):
     stays_text(text)
 
