@@ -23,6 +23,7 @@ OUTPUT_LIMIT = 4 * 2**20  # of each stream; the end is kept
 _GRACE = 0.25  # for a killed child to go. One that is stuck in the kernel never does, and is not waited for.
 
 _running: set["Child"] = set()
+_starting: set[int] = set()  # the threads whose child may exist, and is not yet among the running
 
 
 class Result(Struct, frozen=True):
@@ -45,6 +46,14 @@ class Child:
     def __init__(self, command: Sequence[str], environ: Mapping[str, str] | None = None, cwd: str | None = None):
         self._process: subprocess.Popen[bytes] | None = None
         self._stdout, self._stderr = bytearray(), bytearray()
+        try:
+            with _undisturbed():
+                self._start(command, environ, cwd)
+        except KeyboardInterrupt:
+            self.stop()
+            raise
+
+    def _start(self, command: Sequence[str], environ: Mapping[str, str] | None, cwd: str | None) -> None:
         try:
             self._process = subprocess.Popen(
                 command,
@@ -126,6 +135,9 @@ def supervised() -> Iterator[None]:
     earlier = set(_running)
 
     def stop_all() -> None:
+        patience = time.monotonic() + 4 * _GRACE
+        while _starting and time.monotonic() < patience:
+            time.sleep(0.005)
         for child in _running - earlier:
             child.stop()
 
@@ -146,6 +158,25 @@ def supervised() -> Iterator[None]:
             stop_all()
         for number in taken:
             signal.signal(number, signal.SIG_DFL)
+
+
+@contextlib.contextmanager
+def _undisturbed() -> Iterator[None]:
+    """Put off the handlers of ending signals, which could not stop a child that is forked and not yet on record."""
+    in_main = threading.current_thread() is threading.main_thread()
+    numbers = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if in_main and hasattr(signal, name)]
+    arrived: list[int] = []
+    handled = (number for number in numbers if callable(signal.getsignal(number)))
+    handlers = {number: signal.signal(number, lambda number, _: arrived.append(number)) for number in handled}
+    _starting.add(threading.get_ident())
+    try:
+        yield
+    finally:
+        _starting.discard(threading.get_ident())
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+        for number in arrived:
+            signal.raise_signal(number)
 
 
 def join(thread: threading.Thread, deadline: float) -> bool:

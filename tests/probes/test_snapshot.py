@@ -183,6 +183,35 @@ def test_no_child_outlives_an_interrupted_run(tmp_path, number):
     assert len(started) >= 3 and all(is_gone(child.pid) for child in started)
 
 
+SIGNALLED_AT_THE_FORK = """
+import os, signal, subprocess, sys, threading, time
+from envcheck.probes import children
+
+class Popen(subprocess.Popen):
+    def __init__(self, *arguments, **options):
+        super().__init__(*arguments, **options)
+        print(self.pid, flush=True)
+        signal.pthread_kill(threading.main_thread().ident, int(sys.argv[1]))
+        time.sleep(0.02)
+
+subprocess.Popen = Popen
+signal.signal(signal.SIGINT, signal.default_int_handler)
+with children.supervised():
+    starter = threading.Thread(target=children.Child, args=(["sleep", "600"],), daemon=True)
+    getattr(starter, sys.argv[2])()
+    for _ in range(3000):
+        time.sleep(0.01)
+"""
+
+
+@pytest.mark.parametrize("how", ["run", "start"], ids=["main thread", "another thread"])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_no_child_outlives_a_signal_that_comes_as_it_starts(number, how):
+    command = [sys.executable, "-c", SIGNALLED_AT_THE_FORK, str(int(number)), how]
+    done = subprocess.run(command, capture_output=True, check=False)
+    assert done.returncode == -number and is_gone(int(done.stdout))
+
+
 def test_a_child_that_cannot_be_killed_is_not_waited_for(monkeypatch):
     kill, spared = children._kill_tree, []
     monkeypatch.setattr(children, "_kill_tree", spared.append)
