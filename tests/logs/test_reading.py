@@ -125,7 +125,7 @@ def test_memory_does_not_grow_with_the_log():
 @pytest.mark.parametrize(
     ("data", "said"),
     [
-        (gzip.compress(FAILURE.encode()), "gzip archive"),
+        (gzip.compress(FAILURE.encode(), mtime=0), "gzip archive"),
         (b"\x89PNG\r\n\x1a\n", "picture"),
         (random.Random(1).randbytes(4000), "binary input"),
         (b"\0" * 100, "only zero bytes"),
