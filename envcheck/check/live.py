@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import signal
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -147,9 +146,7 @@ def _failure(events: list[Event], ending: children.Result, timeout: float) -> Fa
 
 def _death(status: int) -> str:
     if status < 0:
-        return (
-            f"was killed by {next((known.name for known in signal.Signals if known == -status), f'signal {-status}')}"
-        )
+        return f"was killed by {children.signal_name(-status)}"
     return f"crashed with status {status:#010x}" if status >= 0xC0000000 else f"exited with status {status}"
 
 

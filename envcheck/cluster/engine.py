@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from typing import IO, Any
 
 from envcheck.model.errors import InputError
+from envcheck.probes.children import catchable
 
 _LONGEST_LINE = 2**20  # a list of nodes that does not fold
 _TIME_TO_LEAVE = 3
@@ -37,10 +38,9 @@ class Engine:
             threading.Thread(target=self._read, args=(pipe,), daemon=True).start()
 
     def __enter__(self) -> "Engine":
-        if threading.current_thread() is threading.main_thread():
-            for number in (getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)):
-                if signal.getsignal(number) == signal.SIG_DFL:
-                    self._handlers[number] = signal.signal(number, _leave)
+        for number in catchable("SIGTERM", "SIGHUP"):
+            if signal.getsignal(number) == signal.SIG_DFL:
+                self._handlers[number] = signal.signal(number, _leave)
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -51,11 +51,6 @@ class Roll:
     def last_words(self) -> dict[str, str]:
         return {task.name: task.last_words for task in self._tasks.values() if task.last_words}
 
-    def new_round(self) -> None:
-        """Labels begin again."""
-        self._tasks.clear()
-        self._early.clear()
-
     def hear(self, line: str) -> bool:
         """Whether the line came from a node, and not from the engine itself."""
         labelled = _LABELLED.fullmatch(line)

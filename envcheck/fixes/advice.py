@@ -14,10 +14,10 @@ from envcheck.fixes.search_path import variable_of
 from envcheck.fixes.selection import Selection
 from envcheck.fixes.steps import Run, SetVariable
 from envcheck.model.findings import Finding, Fix
+from envcheck.model.packages import name_in
 from envcheck.model.versions import numbers, shorten
 from envcheck.rules.case import Case
 from envcheck.rules.cudnn import deciding_library
-from envcheck.rules.requirements import name_in
 
 Advice = Iterator[Fix]
 
@@ -189,7 +189,7 @@ def _libstdcxx(finding: Finding, case: Case) -> Advice:
 def _toolkit(finding: Finding, case: Case) -> Advice:
     cuda = next((shorten(build.cuda.value) for build in case.cuda_builds if build.cuda.value), "")
     which = f"the CUDA {cuda} toolkit" if cuda else "the CUDA toolkit that the framework was built for"
-    if case.environment.variable("SLURM_JOB_ID"):
+    if case.in_slurm:
         yield Fix(f"load {which} (`module avail cuda` lists them), and point CUDA_HOME at it")
     else:
         yield Fix(f"install {which}, without its driver, and point CUDA_HOME at it")

@@ -25,14 +25,10 @@ _GPUS_FOR_A_CONTAINER = {
 def _as_root(summary: str, case: Case, *words: str) -> Fix:
     if own_linux(case):
         return unchecked(f"{summary} (needs root)", case, Run(("sudo", *words)))
-    if _in_slurm(case):
+    if case.in_slurm:
         return Fix(f"use another node, and ask the cluster's administrators to {summary}")
     where = ", on the host" if case.system.container.value else ""
     return Fix(f"{summary}{where}, with `{' '.join(words)}` (needs {superuser(case)})")
-
-
-def _in_slurm(case: Case) -> bool:
-    return bool(case.environment.variable("SLURM_JOB_ID"))
 
 
 def _ask_slurm(count: int = 1) -> Fix:
@@ -57,7 +53,7 @@ def _driver_missing(finding: Finding, case: Case) -> Advice:
         return
     if case.driver.cuda.outcome == "damaged" and case.nvidia_present:
         yield Fix(f"remove {case.driver.cuda.path}, if it is a stray copy that hides the driver's own")
-    elif _in_slurm(case) and not case.nvidia_present:
+    elif case.in_slurm and not case.nvidia_present:
         yield _ask_slurm()
     elif system.container.value:
         yield _for_the_container(case)
@@ -116,7 +112,7 @@ def _not_exposed(finding: Finding, case: Case) -> Advice:
         yield Fix("start the container with NVIDIA_DRIVER_CAPABILITIES=compute,utility")
     elif case.system.container.value or case.packages.origin == "log":
         yield _for_the_container(case)
-    elif _in_slurm(case):
+    elif case.in_slurm:
         yield _ask_slurm()
     else:
         yield Fix(f"give this user access to the GPU's devices, often by the `video` group (needs {superuser(case)})")
@@ -125,7 +121,7 @@ def _not_exposed(finding: Finding, case: Case) -> Advice:
 def _none_visible(finding: Finding, case: Case) -> Advice:
     if any(gpu.mig_slices.value == 0 for gpu in case.gpus):
         yield _as_root("create a MIG instance, or turn MIG off", case, "nvidia-smi", "-mig", "0")
-    elif _in_slurm(case):
+    elif case.in_slurm:
         yield Fix(f"leave {VARIABLE} as Slurm sets it, and ask for GPUs with `--gres=gpu:1`")
     elif case.environment.variable(VARIABLE) is not None:
         yield Fix(f"unset {VARIABLE}, then check again, since something else is wrong too")
@@ -168,7 +164,7 @@ def _held(finding: Finding, case: Case) -> Advice:
 
 
 def _too_few(finding: Finding, case: Case) -> Advice:
-    if _in_slurm(case):
+    if case.in_slurm:
         yield _ask_slurm(case.needs.min_gpus or 1)
     elif case.system.container.value:
         yield Fix("give the container more of the host's GPUs, or lower min-gpus")
@@ -180,7 +176,7 @@ def _host_memory(finding: Finding, case: Case) -> Advice:
     if case.system.os.value == "windows":
         yield Fix("let Windows manage the size of the page file (needs an administrator and a reboot)")
     yield Fix("use fewer data-loading workers, and keep less of the data in memory")
-    if _in_slurm(case):
+    if case.in_slurm:
         yield Fix("ask Slurm for more memory, with `--mem`")
     elif case.system.wsl.value:
         yield Fix("raise `memory` in .wslconfig, then run `wsl --shutdown` in Windows")

@@ -14,12 +14,13 @@ from envcheck.frameworks.stack import installs
 from envcheck.model.facts import UNKNOWN, Fact, absent, known
 from envcheck.model.libraries import Library
 from envcheck.model.matrices.rows import Release
-from envcheck.model.packages import Build
+from envcheck.model.packages import Build, name_in
 from envcheck.model.snapshot import Snapshot
 from envcheck.model.versions import numbers, older, shorten
 from envcheck.rules.case import Case
 from envcheck.rules.cudnn import cudnn_libraries, cudnn_range, deciding_library, loaded_version
-from envcheck.rules.requirements import allows, name_in, specifier_in
+from envcheck.rules.kernels import newer_generation
+from envcheck.rules.requirements import allows, specifier_in
 
 
 class Choice(Struct, frozen=True):
@@ -43,6 +44,9 @@ class Choice(Struct, frozen=True):
     def companions(self, only: Collection[str] | None = None) -> list[str]:
         wanted = [one for one in self.release.companions if only is None or name_in(one) in only]
         return [self._for_this_build(requirement) for requirement in wanted]
+
+    def requirements(self, companions: Collection[str] | None = None) -> tuple[str, ...]:
+        return self.pin, *self.companions(companions), *filter(None, [self.cudnn_limit])
 
     def _for_this_build(self, requirement: str) -> str:
         name, specifier = name_in(requirement), specifier_in(requirement)
@@ -124,9 +128,7 @@ def beyond_its_cuda(choice: Choice, case: Case) -> bool:
     cudnn = cudnn_range(loaded_version(build) or build.cudnn.value or "0", case.matrices)
     if not build.kernels.unknown and (build.cudnn.absent or (cudnn and cudnn.runs_on_newer_gpus)):
         return False
-    majors = {numbers(gpu.capability.value)[:1] for gpu in case.visible if gpu.capability.value}
-    families = ([row for row in case.matrices.architectures if numbers(row.capability)[:1] == one] for one in majors)
-    return any(family and all(older(cuda, row.first_cuda) for row in family) for family in families)
+    return any(newer_generation(case, gpu.capability.value, cuda) for gpu in case.visible if gpu.capability.value)
 
 
 def upsets_others(choice: Choice, case: Case) -> bool:
@@ -185,14 +187,14 @@ def _matching(extension: Build, framework: Build, version: str) -> Build:
 
 def steps(choice: Choice, case: Case, companions: Collection[str] | None) -> Iterator[Step]:
     """`companions` are the names to install with it; None means all."""
-    frameworks = [name for name in _replaced(choice, case) if installs(name)]
-    others = [name for name in _replaced(choice, case) if name not in frameworks]
+    replaced = _replaced(choice, case)
+    frameworks = [name for name in replaced if installs(name)]
+    others = [name for name in replaced if name not in frameworks]
     if frameworks:
         yield Uninstall(tuple(frameworks), declared=True)
     if others:
         yield Uninstall(tuple(others))
-    wanted = (choice.pin, *choice.companions(companions), *filter(None, [choice.cudnn_limit]))
-    yield from install(wanted, choice.release.index, case)
+    yield from install(choice.requirements(companions), choice.release.index, case)
 
 
 def install(requirements: Collection[str], index: str | None, case: Case, also_stale: str = "") -> Iterator[Step]:

@@ -5,11 +5,11 @@ from collections.abc import Collection, Mapping
 
 from msgspec.structs import replace
 
-from envcheck.model.packages import Build, Distribution, Overlap, canonical
+from envcheck.model.packages import Build, Distribution, name_in
 from envcheck.model.snapshot import Snapshot
 from envcheck.model.versions import numbers
 from envcheck.rules.case import Case
-from envcheck.rules.requirements import allows, name_in, specifier_in
+from envcheck.rules.requirements import allows, specifier_in
 
 
 def with_distributions(
@@ -26,7 +26,7 @@ def with_distributions(
     )
     overlaps = packages.overlaps
     if overlaps.value:
-        overlaps = replace(overlaps, value=tuple(one for one in overlaps.value if not touched >= set(names_in(one))))
+        overlaps = replace(overlaps, value=tuple(one for one in overlaps.value if not touched >= set(one.names)))
     distributions = replace(packages.distributions, value=after)
     extensions = tuple(build for build in packages.extensions if build.distribution not in gone)
     packages = replace(packages, distributions=distributions, overlaps=overlaps, extensions=extensions)
@@ -41,10 +41,6 @@ def with_build(snapshot: Snapshot, new: Build) -> Snapshot:
         return replace(snapshot, packages=replace(packages, extensions=extensions))
     builds = tuple(new if build.name == new.name else build for build in packages.builds)
     return replace(snapshot, packages=replace(packages, builds=builds if packages.build(new.name) else (*builds, new)))
-
-
-def names_in(overlap: Overlap) -> list[str]:
-    return list(dict.fromkeys(canonical(pin.partition("==")[0]) for pin in overlap.distributions))
 
 
 def wanted_by(build: Build, case: Case, *, extras: bool) -> dict[str, str]:

@@ -6,10 +6,10 @@ from collections.abc import Iterable
 
 from envcheck.fixes.steps import Install, Uninstall
 from envcheck.frameworks.stack import FRAMEWORKS
-from envcheck.model.packages import Distribution, Interpreter, Packages
+from envcheck.model.packages import Distribution, Interpreter, Packages, name_in
 from envcheck.model.shell import Unquotable
 from envcheck.model.snapshot import Snapshot
-from envcheck.rules.requirements import allows, name_in, specifier_in
+from envcheck.rules.requirements import allows, specifier_in
 from envcheck.rules.wording import listed
 
 Words = tuple[str, ...]

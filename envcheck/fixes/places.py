@@ -10,7 +10,7 @@ def get_driver(case: Case, version: str = "") -> str:
         return "install a JetPack release with the CUDA that you need; it brings the driver (needs root and a reboot)"
     if system.wsl.value:
         return f"install {which} in Windows, never inside WSL, then run `wsl --shutdown` (needs an administrator)"
-    if case.environment.variable("SLURM_JOB_ID"):
+    if case.in_slurm:
         return f"use a node that has {which}, or ask the cluster's administrators for it"
     if system.container.value:
         return f"install {which} on the host, never in the container (needs root and a reboot)"
@@ -22,7 +22,7 @@ def restart(case: Case) -> str:
     """How to get the driver loaded afresh."""
     if case.system.wsl.value:
         return "run `wsl --shutdown` in Windows, and reboot Windows if that does not help"
-    if case.environment.variable("SLURM_JOB_ID"):
+    if case.in_slurm:
         return "use another node, and tell the cluster's administrators that this one needs a reboot"
     return f"reboot {'the host' if case.system.container.value else 'the machine'} (needs {superuser(case)})"
 
@@ -34,5 +34,5 @@ def superuser(case: Case) -> str:
 def own_linux(case: Case) -> bool:
     """Whether a command with sudo, typed here, would reach the driver."""
     system = case.system
-    elsewhere = system.container.value or system.wsl.value or case.environment.variable("SLURM_JOB_ID")
+    elsewhere = system.container.value or system.wsl.value or case.in_slurm
     return system.os.value in ("linux", None) and not elsewhere and not case.machine.described

@@ -94,7 +94,7 @@ def _obstacles(case: Case) -> tuple[Finding, ...]:
 
 def _described(choice: Choice, pinned_cudnn: str | None) -> Recommended:
     build, release = choice.build, choice.release
-    requirements = (choice.pin, *choice.companions(), *filter(None, [choice.cudnn_limit]))
+    requirements = choice.requirements()
     cuda, cudnn = build.cuda.value, loaded_version(build)
     if release.cudnn_requirement:
         cudnn = pinned_cudnn or cudnn

@@ -2,7 +2,7 @@
 
 import ntpath
 import re
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 from msgspec.structs import replace
 
@@ -28,11 +28,6 @@ def entries(snapshot: Snapshot, variable: str) -> list[str]:
 
 def folder_of(path: str) -> str:
     return ntpath.dirname(path)  # takes either separator
-
-
-def libraries(snapshot: Snapshot) -> Iterator[Library]:
-    for build in (*snapshot.packages.builds, *snapshot.packages.extensions):
-        yield from build.libraries.value or ()
 
 
 def with_variables(snapshot: Snapshot, values: dict[str, str]) -> Snapshot:

@@ -58,14 +58,16 @@ def _settings(site: Site) -> dict[str, str]:
 
 def read(package: Package) -> Build:
     site = package.site
-    in_files, flags, settings = _from_files(site), site.variable(FLAGS), _settings(site)
+    in_files, flags = _from_files(site), site.variable(FLAGS)
+    in_flags = parse_flags(flags or "")
+    settings = in_files | in_flags
     build = replace(
         reading.start(package, None, None),
         numpy_abi=absent("Theano has no compiled code"),
         settings={key: in_files[key] for key in _KEPT if key in in_files},
     )
     device = settings.get("device", "cpu")
-    where = FLAGS if "device" in parse_flags(flags or "") else ".theanorc" if "device" in in_files else ""
+    where = FLAGS if "device" in in_flags else ".theanorc" if "device" in in_files else ""
     source = f"device={device} in {where}" if where else f"device=cpu, the default without {FLAGS} or .theanorc"
     old_back_end = device.startswith("gpu")
     if old_back_end and not older(build.version, "1.0"):

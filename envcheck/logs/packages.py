@@ -137,8 +137,7 @@ def _is_released(version: str) -> bool:
 
 def _requires(row: Listed, matrices: Matrices) -> tuple[str, ...]:
     """Loosened to the series: a pair that is off by a patch runs, and is not why anyone wrote a report."""
-    wanted = (row.name, row.version.partition("+")[0])
-    release = next((each for each in matrices.companion_releases if (each.distribution, each.version) == wanted), None)
+    release = matrices.companion_release(row.name, row.version.partition("+")[0])
     return tuple(re.sub(r"(==\d+\.\d+)\.\d+$", r"\1.*", each) for each in release.requires) if release else ()
 
 

@@ -84,10 +84,6 @@ def _decode_legacy(data: bytes) -> str:
     return data.decode("cp1252", "replace")
 
 
-def read_toml(path: str | os.PathLike[str], limit: int = MAX_BYTES) -> dict[str, Any]:
-    return parse_toml(read_text(path, limit), os.fspath(path))
-
-
 def parse_toml(text: str, name: str) -> dict[str, Any]:
     import tomli
 

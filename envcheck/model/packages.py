@@ -11,6 +11,11 @@ def canonical(name: str) -> str:
     return re.sub(r"[-_.]+", "-", name).lower()
 
 
+def name_in(requirement: str) -> str:
+    found = re.match(r"\s*([A-Za-z0-9][A-Za-z0-9._-]*)", requirement)
+    return canonical(found[1]) if found else ""
+
+
 class Interpreter(Record, frozen=True):
     version: str
     path: str = ""  # links not resolved, since that would leave a virtual environment
@@ -86,6 +91,10 @@ class Overlap(Record, frozen=True):
     distributions: tuple[str, ...]  # "name==version"
     on_disk: str = ""  # the one whose files are there now, where sizes tell
     files: int = 0
+
+    @property
+    def names(self) -> list[str]:
+        return list(dict.fromkeys(canonical(pin.partition("==")[0]) for pin in self.distributions))
 
 
 class Packages(Record, frozen=True):

@@ -1,5 +1,4 @@
-"""The versions of envcheck and of its formats."""
+"""The versions of envcheck and of its report."""
 
 VERSION = "0.1.0"
 REPORT_SCHEMA = 1
-MATRIX_FORMAT = 1

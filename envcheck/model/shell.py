@@ -8,8 +8,6 @@ from collections.abc import Sequence
 
 from envcheck.model.snapshot import Snapshot
 
-WINDOWS_SHELLS = ("cmd", "powershell")
-
 # How each character that is special between double quotes is written there. Where a shell has no escape for it,
 # the quotes are closed around it.
 _ESCAPES = {

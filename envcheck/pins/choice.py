@@ -44,7 +44,7 @@ def choose(framework: str, pin: Pin, pins: dict[str, Pin], platform: Platform, m
         return Choice(added)
     if sole:
         return _variant(rows, sole, f"the matrices know no {sole} build of {pinned} for {platform.name}")
-    if _is_mixed(pin, matrices.framework(framework).mixed_indexes) or "-linux_" in pin.wheel:
+    if is_mixed(pin, matrices.framework(framework).mixed_indexes) or "-linux_" in pin.wheel:
         return Choice(doubt=f"the place that {pinned} comes from does not say which build it is")
     offered = [variant for variant in variants_offered(pin) if by_index and _may_have(rows, variant)]
     if len(offered) > 1:
@@ -92,7 +92,7 @@ def _added(framework: str, pin: Pin, pins: dict[str, Pin], rows: Sequence[Releas
     return None
 
 
-def _is_mixed(pin: Pin, endings: tuple[str, ...]) -> bool:
+def is_mixed(pin: Pin, endings: tuple[str, ...]) -> bool:
     return any(url.rstrip("/").endswith(endings) for url in (pin.index, *pin.extra_indexes))
 
 

@@ -13,7 +13,7 @@ from envcheck.model.packages import Build, Distribution, Overlap, Packages
 from envcheck.model.snapshot import Snapshot
 from envcheck.model.versions import shorten
 from envcheck.pins import builds
-from envcheck.pins.choice import choose, stated_by, variant_of_index, variants_offered
+from envcheck.pins.choice import choose, is_mixed, stated_by, variant_of_index, variants_offered
 from envcheck.pins.pin import Pin
 from envcheck.pins.platform import Platform, python_of
 from envcheck.pins.system_libraries import Provided, provided_by
@@ -79,8 +79,7 @@ class Resolver:
         if pin.name not in (*EXTENSIONS, "jax") or pin.conda_build is not None or pin.doubt:
             return None
         public = re.sub(r"^[0-9]+\.[0-9]+$", r"\g<0>.0", pin.version.partition("+")[0])
-        rows = self._matrices.companion_releases
-        return next((row for row in rows if (row.distribution, row.version) == (pin.name, public)), None)
+        return self._matrices.companion_release(pin.name, public)
 
     def _requires(self, pin: Pin) -> tuple[str, ...]:
         if built_on := re.search(r"\+.*(?:torch|pt)([0-9]{1,2}\.[0-9]{1,2})", pin.version[:200]):
@@ -145,9 +144,7 @@ class Resolver:
             return builds.spelled_out(*stated_by(label), builds.source_of(pin))
         published = self._published(pin)
         mixed = self._matrices.framework(EXTENSIONS[pin.name].framework).mixed_indexes
-        elsewhere = variants_offered(pin) or any(
-            url.rstrip("/").endswith(mixed) for url in (pin.index, *pin.extra_indexes)
-        )
+        elsewhere = variants_offered(pin) or is_mixed(pin, mixed)
         if published is None or not published.cuda or elsewhere or "-linux_" in pin.wheel:
             return {}
         source = f"the matrices' {pin.name} {published.version}"

@@ -147,8 +147,7 @@ def supervised() -> Iterator[None]:
         signal.raise_signal(number)
 
     in_main = threading.current_thread() is threading.main_thread()
-    numbers = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if in_main and hasattr(signal, name)]
-    taken = [number for number in numbers if signal.getsignal(number) == signal.SIG_DFL]
+    taken = [number for number in catchable("SIGTERM", "SIGHUP") if signal.getsignal(number) == signal.SIG_DFL]
     for number in taken:
         signal.signal(number, stop_and_die)
     try:
@@ -163,10 +162,8 @@ def supervised() -> Iterator[None]:
 @contextlib.contextmanager
 def _undisturbed() -> Iterator[None]:
     """Put off the handlers of ending signals, which could not stop a child that is forked and not yet on record."""
-    in_main = threading.current_thread() is threading.main_thread()
-    numbers = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if in_main and hasattr(signal, name)]
     arrived: list[int] = []
-    handled = (number for number in numbers if callable(signal.getsignal(number)))
+    handled = (number for number in catchable("SIGINT", "SIGTERM", "SIGHUP") if callable(signal.getsignal(number)))
     handlers = {number: signal.signal(number, lambda number, _: arrived.append(number)) for number in handled}
     _starting.add(threading.get_ident())
     try:
@@ -177,6 +174,16 @@ def _undisturbed() -> Iterator[None]:
             signal.signal(number, handler)
         for number in arrived:
             signal.raise_signal(number)
+
+
+def catchable(*names: str) -> list[int]:
+    """Those of the signals that this system has; none outside the main thread, which alone may set handlers."""
+    in_main = threading.current_thread() is threading.main_thread()
+    return [getattr(signal, name) for name in names if in_main and hasattr(signal, name)]
+
+
+def signal_name(number: int) -> str:
+    return next((known.name for known in signal.Signals if known == number), f"signal {number}")
 
 
 def join(thread: threading.Thread, deadline: float) -> bool:

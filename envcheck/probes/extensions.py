@@ -132,15 +132,14 @@ def _load(
     process = loader.load(plan, after)
     theirs = {library.name for library in after.libraries if library.winner} if after else set()
     libraries = tuple(_judged(build, library) for library in process.libraries if library.name not in theirs)
+    lost = [library.name for library in libraries if library.need == "import" and not library.winner]
+    own = _carried(distribution, lost)  # it loads them first by their paths, as torchtext does
+    libraries = tuple(library for library in libraries if library.name not in own)
     unmet = tuple(version for version in process.unmet_versions if not after or version not in after.unmet_versions)
     build = replace(
         build, libraries=known(libraries, "the library search"), unmet_versions=known(unmet, "the library search")
     )
     binary = next(step.path for step in plan.steps if isinstance(step, Load))
-    lost = [library.name for library in libraries if library.need == "import" and not library.winner]
-    if own := _carried(distribution, lost):  # it loads them first by their paths, as torchtext does
-        libraries = tuple(library for library in libraries if library.name not in own)
-        build = replace(build, libraries=known(libraries, "the library search"))
     if not after or lost:
         return build
     marks = FRAMEWORKS[build.framework].symbols

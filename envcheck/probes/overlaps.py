@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from envcheck.frameworks.stack import EXTENSIONS, in_stack, installs
-from envcheck.model.packages import Distribution, Overlap, canonical
+from envcheck.model.packages import Distribution, Overlap, name_in
 from envcheck.probes import records
 from envcheck.probes.records import Entry
 
@@ -93,4 +93,4 @@ def _is_wanted(wheel: Distribution, stack: list[Distribution]) -> bool:
     """By a package of the stack; NVIDIA's wheels that want each other are left over together."""
     users = (user for user in stack if not user.name.startswith("nvidia-"))
     lines = (line for user in users for line in user.requires)
-    return any(canonical(re.split(r"[^\w.-]", line)[0]) == wheel.name for line in lines)
+    return any(name_in(line) == wheel.name for line in lines)

@@ -1,12 +1,11 @@
 """Smaller and smaller forms of a report that all replay to the same verdict."""
 
-import re
 from collections.abc import Iterator
 
 from msgspec.structs import replace
 
 from envcheck.frameworks.stack import in_stack
-from envcheck.model.packages import Packages, canonical
+from envcheck.model.packages import Packages, name_in
 from envcheck.model.report import Report
 from envcheck.model.snapshot import Snapshot
 from envcheck.reports.wording import count
@@ -37,12 +36,8 @@ def _what_rules_read(packages: Packages) -> Packages:
         return packages
     builds = (*packages.builds, *packages.extensions)
     wanted = {each.name for each in distributions if in_stack(each.name)} | {build.distribution for build in builds}
-    wanted |= {_name(requirement) for build in builds for requirement in build.needs_packages}
-    wanted |= {_name(requirement) for each in distributions if each.name in wanted for requirement in each.requires}
-    wanted |= {_name(pin) for overlap in packages.overlaps.value or () for pin in overlap.distributions}
+    wanted |= {name_in(requirement) for build in builds for requirement in build.needs_packages}
+    wanted |= {name_in(requirement) for each in distributions if each.name in wanted for requirement in each.requires}
+    wanted |= {name_in(pin) for overlap in packages.overlaps.value or () for pin in overlap.distributions}
     kept = tuple(each for each in distributions if each.name in wanted)
     return replace(packages, distributions=replace(packages.distributions, value=kept))
-
-
-def _name(requirement: str) -> str:
-    return canonical(re.split(r"[^\w.-]", requirement.strip(), maxsplit=1)[0])

@@ -12,7 +12,7 @@ from envcheck.model.findings import Finding, Severity, Skipped
 from envcheck.model.machine import Gpu
 from envcheck.model.matrices import Matrices
 from envcheck.model.needs import Needs
-from envcheck.model.packages import Build, Distribution, canonical
+from envcheck.model.packages import Build, Distribution
 from envcheck.model.snapshot import Snapshot
 from envcheck.rules.visibility import VARIABLE, Selection, select
 
@@ -54,8 +54,7 @@ class Case:
     def shares_its_folder(self, build: Build) -> bool:
         """With a distribution of another name, as a CPU wheel does with the GPU wheel that it was installed over."""
         for overlap in self.packages.overlaps.value or ():
-            names = {canonical(pin.partition("==")[0]) for pin in overlap.distributions}
-            if len(names) > 1 and build.name in map(frameworks.name_of, names):
+            if len(overlap.names) > 1 and build.name in map(frameworks.name_of, overlap.names):
                 return True
         return False
 
@@ -107,6 +106,10 @@ class Case:
     @property
     def why_no_gpus(self) -> str:
         return self.machine.gpus.reason or ("no GPU is visible" if self.gpus else "the GPUs are not known")
+
+    @property
+    def in_slurm(self) -> bool:
+        return bool(self.environment.variable("SLURM_JOB_ID"))
 
     @property
     def driver_os(self) -> str:

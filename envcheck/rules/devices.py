@@ -62,7 +62,7 @@ def _none_left(case: Case) -> Results:
     severity: Severity | None = case.gpu_broken
     if unsliced := [gpu for gpu in case.gpus if gpu.mig_slices.value == 0]:
         message = f"MIG is on for {gpus_named(unsliced)}, but no instance has been created"
-    elif case.environment.variable("SLURM_JOB_ID") and not any(gpu.nvml_error is None for gpu in case.gpus):
+    elif case.in_slurm and not any(gpu.nvml_error is None for gpu in case.gpus):
         severity, message = case.maybe_deliberate, "this Slurm job was given no GPU"
     elif case.gpus:
         message = f"CUDA sees no GPU, though the driver lists {gpus_named(case.gpus)}"

@@ -81,7 +81,7 @@ def _build_support(case: Case, build: Build, capability: str, name: str) -> Resu
             yield about(build, CODE, severity, message, [f"CUDA {row.last_cuda} is the last for {row.name}"])
         elif build.kernels.absent:
             yield Passed(CODE)
-        elif cuda and row and _newer_generation(case, capability, cuda):
+        elif cuda and row and newer_generation(case, capability, cuda):
             message = f"{named(build)} uses CUDA {shorten(cuda)}, which is older than {name}, capability {capability}"
             evidence = [f"{row.name} came with CUDA {row.first_cuda}, so this runs only if the build has PTX"]
             yield about(build, CODE, at_most_warning(case.gpu_broken, confirmed=False), message, evidence)
@@ -132,15 +132,15 @@ def _cudnn_support(case: Case, build: Build, capability: str, name: str) -> Resu
         message = f"{named(build)} will load cuDNN {version}, which does not support {name}, capability {capability}"
         evidence.append(sourced("the version", fact) if fact.source.startswith("matrices") else "")
         yield about(build, CODE, at_most_warning(case.gpu_broken, fact, confirmed=row.confirmed), message, evidence)
-    elif not row.runs_on_newer_gpus and architecture and cuda and _newer_generation(case, capability, cuda):
+    elif not row.runs_on_newer_gpus and architecture and cuda and newer_generation(case, capability, cuda):
         message = f"{named(build)} will load cuDNN {version}, which is not promised to work on {name}"
         evidence = [f"the build is for CUDA {shorten(cuda)}; {architecture.name} came with {architecture.first_cuda}"]
         yield about(build, CODE, at_most_warning(case.gpu_broken, confirmed=False), message, evidence)
 
 
-def _newer_generation(case: Case, capability: str, cuda: str) -> bool:
+def newer_generation(case: Case, capability: str, cuda: str) -> bool:
     family = [row for row in case.matrices.architectures if numbers(row.capability)[:1] == numbers(capability)[:1]]
-    return all(older(cuda, row.first_cuda) for row in family)
+    return bool(family) and all(older(cuda, row.first_cuda) for row in family)
 
 
 def _extension_support(case: Case, extension: Build, capability: str, name: str) -> Results:

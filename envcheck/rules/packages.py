@@ -7,10 +7,10 @@ from msgspec.structs import replace
 from envcheck import frameworks
 from envcheck.frameworks.stack import in_stack
 from envcheck.model.findings import Finding, Severity, Skipped
-from envcheck.model.packages import Build, Distribution, Overlap, canonical
+from envcheck.model.packages import Build, Distribution, Overlap, name_in
 from envcheck.model.versions import numbers, older, shorten
 from envcheck.rules.case import Case, Passed, Results, about, at_most_warning, hiding, lacking
-from envcheck.rules.requirements import allows, applies, name_in, specifier_in
+from envcheck.rules.requirements import allows, applies, specifier_in
 from envcheck.rules.wording import listed, named, sourced
 
 MISMATCH = "package-version-mismatch"
@@ -74,8 +74,7 @@ def overlaps(case: Case) -> Results:
 
 
 def _overlap(case: Case, overlap: Overlap) -> Finding:
-    pins = [pin.partition("==") for pin in overlap.distributions]
-    names = [canonical(name) for name, _, _ in pins]
+    names = overlap.names
     build = next((build for build in case.builds if build.name in map(frameworks.name_of, names)), None)
     message = f"{listed(overlap.distributions)} install into the same folder, {overlap.folder}"
     evidence = [f"the files there now are those of {overlap.on_disk}"] if overlap.on_disk else []

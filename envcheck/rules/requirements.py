@@ -4,7 +4,6 @@ import operator
 import re
 from collections.abc import Callable
 
-from envcheck.model.packages import canonical
 from envcheck.model.versions import Numbers, numbers, shorten
 from envcheck.rules.case import Case
 
@@ -16,11 +15,6 @@ _COMPARISONS: dict[str, Callable[[Numbers, Numbers], bool]] = {
     ">": operator.gt,
     ">=": operator.ge,
 }
-
-
-def name_in(requirement: str) -> str:
-    found = re.match(r"\s*([A-Za-z0-9][A-Za-z0-9._-]*)", requirement)
-    return canonical(found[1]) if found else ""
 
 
 def specifier_in(requirement: str) -> str:

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from envcheck.probes import children
+from envcheck.probes import children, disk
 from envcheck.watch import managers, scripts
 from envcheck.watch.launch import Launch, peek, program_name, split_options
 
@@ -43,10 +43,7 @@ def resolve(command: Sequence[str]) -> Launch:
 
 
 def working_folder() -> str:
-    try:
-        return os.getcwd()
-    except OSError:  # it was removed
-        return "."
+    return disk.working_folder() or os.curdir
 
 
 def _follow(words: list[str], launch: Launch, depth: int) -> Launch:

@@ -1,7 +1,6 @@
 """Join what a failed job said, how it ended and what its memory did. Pure."""
 
 import re
-import signal
 
 from msgspec.structs import replace
 
@@ -9,6 +8,7 @@ from envcheck.check import remedies
 from envcheck.model.machine import Machine
 from envcheck.model.observations import Job, MemorySeries, Symptom
 from envcheck.model.sizes import MIB, format_size
+from envcheck.probes.children import signal_name
 from envcheck.watch import trends
 from envcheck.watch.job import Outcome
 from envcheck.watch.sampling import HOST, Usage
@@ -40,7 +40,7 @@ def ending(outcome: Outcome) -> str:
     if _was_killed(outcome) and outcome.memory.oom_kills:
         return "was killed by the kernel's out-of-memory killer"
     if status < 0:
-        name = next((known.name for known in signal.Signals if known == -status), f"signal {-status}")
+        name = signal_name(-status)
         return f"was {'stopped' if outcome.stopped and not _was_killed(outcome) else 'killed'} by {name}"
     if status >= 2**31:
         meaning = f" ({_WINDOWS_ENDINGS[status]})" if status in _WINDOWS_ENDINGS else ""

@@ -13,10 +13,10 @@ from envcheck.fixes.selection import Selection
 from envcheck.frameworks.releases import covers
 from envcheck.model.findings import Finding
 from envcheck.model.matrices.rows import Release
-from envcheck.model.packages import Build
+from envcheck.model.packages import Build, name_in
 from envcheck.model.versions import same, shorten
 from envcheck.rules.case import Case
-from envcheck.rules.requirements import allows, name_in, specifier_in
+from envcheck.rules.requirements import allows, specifier_in
 from envcheck.rules.wording import listed
 
 

@@ -56,7 +56,7 @@ def _may_choose(case: Case) -> bool:
 
 def _may_widen(case: Case) -> bool:
     """Slurm sets the variable to the GPUs that the job was given. The rest are other people's."""
-    return not case.machine.described and not case.environment.variable("SLURM_JOB_ID")
+    return not case.machine.described and not case.in_slurm
 
 
 def _working(case: Case) -> list[Gpu]:

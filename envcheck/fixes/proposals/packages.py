@@ -8,18 +8,18 @@ from envcheck import frameworks
 from envcheck.fixes import chooser
 from envcheck.fixes.change import Change, Cost, subject_of
 from envcheck.fixes.chooser import Choice
-from envcheck.fixes.installed import names_in, version_for, wanted_by, with_build, with_distributions
+from envcheck.fixes.installed import version_for, wanted_by, with_build, with_distributions
 from envcheck.fixes.installers import pinning
 from envcheck.fixes.proposals import wheels
 from envcheck.fixes.steps import Install, Step, Uninstall
 from envcheck.frameworks.releases import covers
 from envcheck.frameworks.stack import in_stack, installs
 from envcheck.model.findings import Finding
-from envcheck.model.packages import Build, Overlap, canonical
+from envcheck.model.packages import Build, Overlap, canonical, name_in
 from envcheck.model.snapshot import Snapshot
 from envcheck.model.versions import same
 from envcheck.rules.case import Case
-from envcheck.rules.requirements import allows, applies, name_in, specifier_in
+from envcheck.rules.requirements import allows, applies, specifier_in
 from envcheck.rules.wording import listed
 
 ONLY_ON_CONDA_FORGE = ("pygpu",)
@@ -28,7 +28,7 @@ ONLY_ON_CONDA_FORGE = ("pygpu",)
 def keep_one(finding: Finding, case: Case) -> Iterator[Change]:
     framework = frameworks.name_of(finding.subject)
     for overlap in case.packages.overlaps.value or ():
-        names = names_in(overlap)
+        names = overlap.names
         if framework and framework in map(installs, names):
             yield from _one_framework(framework, overlap, case)
         elif finding.subject in names:
@@ -36,7 +36,7 @@ def keep_one(finding: Finding, case: Case) -> Iterator[Change]:
 
 
 def _one_wheel(overlap: Overlap, case: Case) -> Iterator[Change]:
-    names = names_in(overlap)
+    names = overlap.names
     for build in case.builds:
         for name in wanted_by(build, case, extras=True).keys() & names:
             libraries = [one for one in build.libraries.value or () if one.winner and one.winner.distribution in names]
@@ -46,7 +46,7 @@ def _one_wheel(overlap: Overlap, case: Case) -> Iterator[Change]:
 
 def _one_framework(framework: str, overlap: Overlap, case: Case) -> Iterator[Change]:
     """Removing just one would take the other's files with it."""
-    old, names = case.packages.build(framework), names_in(overlap)
+    old, names = case.packages.build(framework), overlap.names
     pins = [(canonical(name), version) for name, _, version in (pin.partition("==") for pin in overlap.distributions)]
     choices = [choice for pin in pins for choice in _rows_of(framework, *pin, case)[:1]]
     gpu = chooser.wants_gpu(case)

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from envcheck.fixes import chooser, search_path
 from envcheck.fixes.change import Change, Cost, subject_of
-from envcheck.fixes.installed import names_in, version_for, wanted_by, with_build, with_distributions
+from envcheck.fixes.installed import version_for, wanted_by, with_build, with_distributions
 from envcheck.fixes.installers import pinning
 from envcheck.fixes.proposals import paths
 from envcheck.fixes.steps import Install, SetFolders, Step, Uninstall
@@ -69,7 +69,7 @@ def repin_cudnn(finding: Finding, case: Case) -> Iterator[Change]:
 
 def rewrite(owners: dict[str, list[Library]], build: Build, case: Case) -> Change | None:
     """Put these distributions' files back, after removing any that installed over them."""
-    overlaps = [names for overlap in case.packages.overlaps.value or () if owners.keys() & (names := names_in(overlap))]
+    overlaps = [names for overlap in case.packages.overlaps.value or () if owners.keys() & (names := overlap.names)]
     clashing = list(dict.fromkeys(name for names in overlaps for name in names))
     rivals = [name for name in clashing if name not in owners]
     if any(rival in wanted_by(other, case, extras=True) for other in case.builds if other != build for rival in rivals):

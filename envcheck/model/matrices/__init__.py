@@ -159,6 +159,9 @@ class Matrices:
     def companion_releases(self) -> tuple[CompanionRelease, ...]:
         return self.table("companion-releases", "companion-releases", CompanionRelease)
 
+    def companion_release(self, distribution: str, version: str) -> CompanionRelease | None:
+        return next((row for row in self.companion_releases if row.identity() == (distribution, version)), None)
+
 
 def _in_range(version: str, first: str, last: str) -> bool:
     return bool(numbers(version)) and within(version, first, last)
