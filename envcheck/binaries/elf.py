@@ -3,7 +3,8 @@
 import struct
 from collections.abc import Collection, Container, Iterator
 from functools import cached_property
-from itertools import compress, islice
+from itertools import compress, islice, starmap, takewhile
+from operator import itemgetter
 
 from msgspec import Struct
 
@@ -55,7 +56,7 @@ class Elf(Binary):
         self.bits = self._layout.bits
 
         records = data.read_table(self._layout.segment, segments_at, min(segment_count, _MAX_ENTRIES))
-        self._segments = [_Segment(*record) for record in records]
+        self._segments = list(starmap(_Segment, records))
         self._loaded_segments = [segment for segment in self._segments if segment.kind == elf.PT_LOAD]
         program_loader = self._find_segment(elf.PT_INTERP)
         self.interpreter = data.read_string(program_loader.offset, _MAX_NAME) if program_loader else ""
@@ -83,7 +84,10 @@ class Elf(Binary):
     # Segments and the dynamic section
 
     def _find_segment(self, kind: int) -> _Segment | None:
-        return next((segment for segment in self._segments if segment.kind == kind), None)
+        for segment in self._segments:
+            if segment.kind == kind:
+                return segment
+        return None
 
     def _find_offset(self, address: int) -> int:
         """Return where an address of the loaded library lies in the file."""
@@ -93,16 +97,12 @@ class Elf(Binary):
         return NOWHERE
 
     def _read_dynamic_entries(self) -> list[tuple[int, int]]:
-        """Read the tag and value of each entry of the dynamic section."""
+        """Read the tag and value of each entry of the dynamic section, which ends at a tag of zero."""
         segment = self._find_segment(elf.PT_DYNAMIC)
         if segment is None:
             return []
-        entries = []
-        for tag, value in self.data.read_table(self._layout.dynamic, self._find_offset(segment.address), _MAX_ENTRIES):
-            if tag == elf.DT_NULL:
-                break
-            entries.append((tag, value))
-        return entries
+        entries = self.data.read_table(self._layout.dynamic, self._find_offset(segment.address), _MAX_ENTRIES)
+        return list(takewhile(itemgetter(0), entries))
 
     def _find_table(self, tag: int) -> int:
         """Return the offset of the table that a dynamic entry points to."""
@@ -208,17 +208,17 @@ class Elf(Binary):
         needs = self._select_needs(libraries)
         if not needs:
             return
-        raw_prefixes = tuple(prefix.encode() for prefix in prefixes)
-        longest_prefix = max(map(len, raw_prefixes), default=0)
+        length = min(map(len, prefixes), default=0)
+        wanted_starts = {prefix.encode()[:length] for prefix in prefixes}
         strings_size = self._tags.get(elf.DT_STRSZ, self.data.size)
         with self.data.map_part(self._strings_at, strings_size) as (mapping, table_at):
             for (name_index, info, section), version_index in self._read_symbols_with_versions(needs):
                 name_at = table_at + name_index
-                if not mapping[name_at : name_at + longest_prefix].startswith(raw_prefixes):
+                if mapping[name_at : name_at + length] not in wanted_starts:
                     continue
                 if section == elf.SHN_UNDEF and (name := self.data.read_string(self._strings_at + name_index)):
                     need = needs[version_index]
-                    yield Import(name, need.library, need.version, elf.get_binding(info) == elf.STB_WEAK)
+                    yield Import(name, need.library, need.version, info in elf.WEAK_INFOS)
 
     def _select_needs(self, libraries: Container[str] | None) -> dict[int, _VersionNeed]:
         """Return the version indexes of imports from these libraries. An import without a version has library ""."""
@@ -303,7 +303,7 @@ class Elf(Binary):
         exports = set()
         for (name_index, info, section), version_index in zip(symbols, self._read_version_indexes(count), strict=False):
             name_end = strings.find("\0", name_index, name_index + _MAX_NAME)
-            if name_end > 0 and section != elf.SHN_UNDEF and elf.get_binding(info) != elf.STB_LOCAL:
+            if name_end > 0 and section != elf.SHN_UNDEF and info not in elf.LOCAL_INFOS:
                 exports.add((strings[name_index:name_end], versions.get(version_index, "")))
         return exports
 
@@ -331,7 +331,7 @@ class Elf(Binary):
             if symbol is None:
                 continue
             name_index, info, section = symbol
-            is_exported = section != elf.SHN_UNDEF and elf.get_binding(info) != elf.STB_LOCAL
+            is_exported = section != elf.SHN_UNDEF and info not in elf.LOCAL_INFOS
             if is_exported and self._is_name(name_index, raw_name) and self._satisfies_version(index, version):
                 return index
         return None

@@ -15,10 +15,10 @@ PT_INTERP = 3
 SHT_NULL = 0
 SHT_NOBITS = 8
 SHN_UNDEF = 0
-STB_LOCAL = 0
-STB_WEAK = 2
+# The values of a symbol's info byte, whose upper four bits are the binding.
+LOCAL_INFOS = frozenset(range(0x00, 0x10))  # STB_LOCAL
+WEAK_INFOS = frozenset(range(0x20, 0x30))  # STB_WEAK
 
-DT_NULL = 0
 DT_NEEDED = 1
 DT_PLTRELSZ = 2
 DT_HASH = 4
@@ -88,11 +88,6 @@ class Layout:
 @cache
 def get_layout(is_64_bit: bool, is_little_endian: bool) -> Layout:
     return Layout(is_64_bit, is_little_endian)
-
-
-def get_binding(symbol_info: int) -> int:
-    """Return the `STB_` value in the info byte of a symbol."""
-    return symbol_info >> 4
 
 
 @lru_cache(maxsize=4096)  # a symbol is looked up in one library after another

@@ -17,6 +17,7 @@ _MSVC_STEMS = ("vcruntime", "msvcp", "msvcr", "vcomp", "concrt")
 _MSVC_PACKAGES = ("vc14_runtime", "vs2015_runtime")
 _CUDNN_CORES = ("cudnn_graph", "cudnn_ops_infer")
 _COMPONENT_BY_STEM = {stem: name for name, row in COMPONENTS.items() for stem in (name.lower(), *row.file_stems)}
+_COMPONENT_BY_SYMBOL_PREFIX = {prefix: name for name, row in COMPONENTS.items() for prefix in row.symbols}
 
 _FILE_NAME = re.compile(
     r"""
@@ -79,5 +80,5 @@ def list_symbol_prefixes(components: Iterable[str]) -> tuple[str, ...]:
 
 def find_component_of_symbol(symbol: str) -> str:
     """Return the component with the longest prefix of a symbol, or "": cublasLtCreate is not cuBLAS's."""
-    owners = {prefix: name for name, row in COMPONENTS.items() for prefix in row.symbols if symbol.startswith(prefix)}
-    return owners[max(owners, key=len)] if owners else ""
+    longest = max(filter(symbol.startswith, _COMPONENT_BY_SYMBOL_PREFIX), key=len, default="")
+    return _COMPONENT_BY_SYMBOL_PREFIX.get(longest, "")

@@ -1,6 +1,7 @@
 """Folder listings, resolved paths and open binaries, each read once for a snapshot."""
 
 import os
+from collections.abc import Callable
 
 from envcheck.binaries import Binary, BinaryError, open_binary
 from envcheck.host import peek
@@ -13,15 +14,12 @@ class FileCache:
     """What the library search has read of the disk. With `ignore_case`, names match as they do on Windows."""
 
     def __init__(self, ignore_case: bool = False) -> None:
-        self._ignore_case = ignore_case
+        # Returns the form in which names are compared: lower case, where case does not count.
+        self.make_key: Callable[[str], str] = str.lower if ignore_case else str
         self._listings: dict[str, dict[str, str] | None] = {}
         self._resolved: dict[str, str] = {}
         self._normalized: dict[str, str] = {}
         self._open: dict[str, Binary] = {}  # the least recently used first
-
-    def make_key(self, name: str) -> str:
-        """Return the form in which names are compared: lower case, where case does not count."""
-        return name.lower() if self._ignore_case else name
 
     def list_names(self, folder: str) -> list[str]:
         """Return the sorted entries of a folder; none if it cannot be listed."""

@@ -6,7 +6,7 @@ from functools import cached_property
 
 from envcheck.model.libraries import Copy, Library
 from envcheck.probes.libraries.components import parse_component, parse_role, parse_stem
-from envcheck.probes.libraries.linking import Linker, Lookup, rank_need
+from envcheck.probes.libraries.linking import NEED_RANKS, Linker, Lookup
 from envcheck.probes.libraries.owners import OwnerIndex
 from envcheck.probes.libraries.search import Candidate, LoadedFile, SearchFolder
 from envcheck.probes.libraries.symbols import MAX_EXAMPLES, SymbolCheck
@@ -34,7 +34,7 @@ class Inventory:
 
         Where a name is found for some askers and not for others, the strongest need decides, and then the failure.
         """
-        lookups = sorted(self._linker.lookups.values(), key=lambda each: (-rank_need(each.need), bool(each.winner)))
+        lookups = sorted(self._linker.lookups.values(), key=lambda each: (-NEED_RANKS[each.need], bool(each.winner)))
         needed_stems = {parse_stem(lookup.name) for lookup in lookups if lookup.need != "optional"}
         libraries: dict[str, Library] = {}
         for lookup in lookups:

@@ -14,13 +14,8 @@ from envcheck.probes.libraries import cudnn
 from envcheck.probes.libraries.components import parse_component
 from envcheck.probes.libraries.search import Candidate, LibrarySearch, LoadedFile, SearchFolder
 
-_NEED_RANKS: dict[Need, int] = {"optional": 0, "gpu": 1, "import": 2}
+NEED_RANKS: dict[Need, int] = {"optional": 0, "gpu": 1, "import": 2}  # larger where more breaks without the library
 _SYSTEM_ROUTES: tuple[Route, ...] = ("LD_LIBRARY_PATH", "cache", "default")
-
-
-def rank_need(need: Need) -> int:
-    """Return a number that is larger the more breaks without the library."""
-    return _NEED_RANKS[need]
 
 
 class Lookup(Struct, eq=False):
@@ -307,14 +302,15 @@ class Linker:
         pending = [(step.lookup, step.max_need) for step in self.steps]
         while pending:
             lookup, need = pending.pop()
-            if rank_need(need) > rank_need(lookup.need):
+            if NEED_RANKS[need] > NEED_RANKS[lookup.need]:
                 lookup.need = need
             file = lookup.winner
-            if file is None or (file in self.needs and rank_need(self.needs[file]) >= rank_need(need)):
+            if file is None or (file in self.needs and NEED_RANKS[self.needs[file]] >= NEED_RANKS[need]):
                 continue
             self.needs[file] = need
             for dependency in self.dependencies.get(file, ()):
-                pending.append((dependency.lookup, min(need, dependency.max_need, key=rank_need)))
+                is_limited = NEED_RANKS[dependency.max_need] < NEED_RANKS[need]
+                pending.append((dependency.lookup, dependency.max_need if is_limited else need))
 
 
 def _choose_library_name(path: str, candidate: Candidate | None) -> str:

@@ -49,6 +49,7 @@ class LinuxSearch(LibrarySearch):
             self.machine = program.machine
             self.bits = program.bits
             self._loader_path = program.interpreter
+        self._loader_name = os.path.basename(self._loader_path)
         self._program_folder = self.program.folder if self.program else ""
 
     def list_preloads(self) -> list[str]:
@@ -57,7 +58,7 @@ class LinuxSearch(LibrarySearch):
         return [self._expand_tokens(entry, self._program_folder) for entry in entries if entry]
 
     def is_built_in(self, name: str) -> bool:
-        return name.startswith(("linux-vdso", "linux-gate")) or name == os.path.basename(self._loader_path)
+        return name.startswith(("linux-vdso", "linux-gate")) or name == self._loader_name
 
     def find_candidates(
         self, name: str, asker: LoadedFile | None, plan: LoadPlan, *, at_run_time: bool

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from envcheck.model.libraries import UnmetVersion
 from envcheck.model.versions import parse_version
-from envcheck.probes.libraries.linking import Linker, rank_need
+from envcheck.probes.libraries.linking import NEED_RANKS, Linker
 from envcheck.probes.libraries.search import LoadedFile
 
 _FAMILIES = ("GLIBC_", "GLIBCXX_", "CXXABI_")
@@ -12,7 +12,8 @@ _FAMILIES = ("GLIBC_", "GLIBCXX_", "CXXABI_")
 
 def find_unmet_versions(linker: Linker) -> tuple[UnmetVersion, ...]:
     """Return, for each family, the newest absent version among those that are most needed."""
-    weakest_first = sorted(_find_all_unmet(linker), key=lambda each: (rank_need(each.need), parse_version(each.needed)))
+    all_unmet = _find_all_unmet(linker)
+    weakest_first = sorted(all_unmet, key=lambda each: (NEED_RANKS[each.need], parse_version(each.needed)))
     last_of_family = {_parse_family(unmet.needed): unmet for unmet in weakest_first}
     return tuple(last_of_family.values())
 

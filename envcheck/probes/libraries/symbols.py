@@ -11,7 +11,7 @@ from envcheck.probes.libraries.components import (
     parse_role,
 )
 from envcheck.probes.libraries.file_cache import FileCache
-from envcheck.probes.libraries.linking import Linker, Lookup, rank_need
+from envcheck.probes.libraries.linking import NEED_RANKS, Linker, Lookup
 from envcheck.probes.libraries.owners import OwnerIndex
 from envcheck.probes.libraries.search import Candidate, LoadedFile
 
@@ -47,7 +47,7 @@ class SymbolCheck:
         """Return the symbols that are imported from each library, each with the most needed file that imports it."""
         needs = self._linker.needs
         importers: dict[Lookup, dict[Import, LoadedFile]] = {}
-        for importer in sorted(needs, key=lambda file: rank_need(needs[file])):
+        for importer in sorted(needs, key=lambda file: NEED_RANKS[needs[file]]):
             for lookup, symbol in self._read_imports(importer):
                 if not symbol.weak:
                     importers.setdefault(lookup, {})[symbol] = importer
