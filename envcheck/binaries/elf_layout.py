@@ -16,7 +16,7 @@ SHT_NULL = 0
 SHT_NOBITS = 8
 SHN_UNDEF = 0
 # The values of a symbol's info byte, whose upper four bits are the binding.
-LOCAL_INFOS = frozenset(range(0x00, 0x10))  # STB_LOCAL
+LOCAL_INFOS = frozenset(range(0x10))  # STB_LOCAL
 WEAK_INFOS = frozenset(range(0x20, 0x30))  # STB_WEAK
 
 DT_NEEDED = 1

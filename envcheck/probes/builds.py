@@ -17,6 +17,7 @@ from envcheck.model.snapshot import Snapshot
 from envcheck.model.stack import JobCode, Stack
 from envcheck.probes import overlaps, records
 from envcheck.probes.extensions import ExtensionProbe
+from envcheck.probes.file_cache import FileCache
 from envcheck.probes.frameworks import load_reader
 from envcheck.probes.frameworks.installed import InstalledPackage, Site
 from envcheck.probes.frameworks.plan import Load, LoadPlan
@@ -42,10 +43,12 @@ def inspect_builds(
         return packages
     distributions = packages.distributions.value or ()
     packages = replace(packages, overlaps=_find_overlaps(distributions, matrices))
-    site = Site(interpreter, distributions, system.os.value or "", environ, matrices)
-    if site.os not in ("linux", "windows"):
-        return _BuildProbe(site, packages, system, None, deadline).inspect_all(job or JobCode())
-    with Loader(interpreter, system, environ, distributions, deadline if may_load_libraries else None) as loader:
+    with FileCache(ignore_case=system.os.value == "windows") as files:
+        site = Site(interpreter, distributions, system.os.value or "", environ, matrices, files)
+        loader = None
+        if site.os in ("linux", "windows"):
+            load_deadline = deadline if may_load_libraries else None
+            loader = Loader(files, interpreter, system, environ, distributions, load_deadline)
         return _BuildProbe(site, packages, system, loader, deadline).inspect_all(job or JobCode())
 
 

@@ -97,7 +97,7 @@ class ExtensionProbe:
         the package's code always imports it.
         """
         largest = None
-        for framework, paths in _find_linked_binaries(self._installed[distribution.name]):
+        for framework, paths in _find_linked_binaries(self._site, self._installed[distribution.name]):
             self.linked_frameworks.setdefault(distribution.name, framework)
             if largest and not main_binaries.is_imported_nearby(distribution.folder, paths[0]):
                 continue
@@ -173,12 +173,13 @@ def _make_removed_build(distribution: Distribution, row: Extension) -> Build | N
     )
 
 
-def _find_linked_binaries(contents: Contents) -> Iterator[tuple[str, list[str]]]:
+def _find_linked_binaries(site: Site, contents: Contents) -> Iterator[tuple[str, list[str]]]:
     """Yield the framework and the alternative paths of each of its largest binaries that links to a framework."""
     if any(re.search(_BUNDLED_FRAMEWORK, path) for path in contents.binaries):
         return  # it brings its own copy of the framework
     for paths in contents.binary_groups:
-        if framework := companions.find_linked_framework(contents.read_linked_names(paths[0])):
+        linked_names = site.files.read_linked_names(os.path.join(contents.folder, paths[0]))
+        if framework := companions.find_linked_framework(linked_names):
             yield framework, paths
 
 

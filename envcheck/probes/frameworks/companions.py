@@ -66,7 +66,7 @@ def _read_binary(package: InstalledPackage, binary: str | None, framework: str, 
     # In an unknown package, a file of that name may be about anything.
     version = parse_assignment(version_file.text, "__version__") if row else None
     build = replace(reading.read_base_build(package, version, binary), framework=framework)
-    if binary is None or not reading.is_intact_binary(binary):
+    if binary is None or not package.site.files.is_intact_binary(binary):
         return BuildAndPlan(build, LoadPlan(make_loads(binary)))
     if framework:
         build = replace(
@@ -85,7 +85,7 @@ def _add_accelerator_facts(
 ) -> Build:
     """Add the accelerator that a binary's links and kernels show, and for CUDA its version and the kernels."""
     source = package.format_path(binary)
-    links = " ".join(reading.read_linked_names(binary)).lower()
+    links = " ".join(package.site.files.read_linked_names(binary)).lower()
     if "torch_hip" in links or "amdhip" in links:
         return replace(build, accelerator=known("rocm", source))
     if not build.framework:

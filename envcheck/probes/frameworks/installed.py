@@ -12,6 +12,7 @@ from envcheck.model.libraries import Need
 from envcheck.model.packages import Distribution, Interpreter
 from envcheck.model.versions import truncate_version
 from envcheck.probes import records
+from envcheck.probes.file_cache import FileCache
 from envcheck.probes.frameworks.plan import Load
 
 
@@ -25,7 +26,9 @@ class Site:
         os_name: str,
         environ: Mapping[str, str],
         matrices: Matrices,
+        files: FileCache,
     ) -> None:
+        self.files = files
         self.interpreter = interpreter
         self.distributions = distributions
         self.os = os_name

@@ -152,7 +152,7 @@ def _list_plugin_majors(site: Site) -> list[str]:
 def _read_cpu_flags(package: InstalledPackage, jaxlib: str) -> Fact[tuple[str, ...]]:
     """Return AVX if jaxlib's own guard checks for it."""
     guard = package.site.find_binary(jaxlib, "cpu_feature_guard.*")
-    checks_avx = reading.query_binary(guard, lambda binary: binary.contains(b"AVX\0", ".rodata"))
+    checks_avx = package.site.files.query_binary(guard, lambda binary: binary.contains(b"AVX\0", ".rodata"))
     return known(("avx",), package.format_path(guard)) if checks_avx else UNKNOWN
 
 

@@ -30,7 +30,7 @@ def read_build(package: InstalledPackage) -> Build:
             cudnn=reading.read_conda_cudnn(package, package.distribution),
             kernels=reading.read_kernels(package, library),
         )
-    if reading.is_intact_binary(library):
+    if package.site.files.is_intact_binary(library):
         return reading.mark_without_cuda(build, "cpu", f"{package.format_path(library)}, which uses no CUDA")
     return build
 

@@ -76,7 +76,7 @@ def make_load_plan(package: InstalledPackage, build: Build) -> LoadPlan:
         lost = package.make_path(_WINDOWS_PROVIDER if site.is_windows else _LINUX_PROVIDER)
         return LoadPlan((*steps, Load(lost, "gpu", lost_from=build.distribution)))
 
-    linked = [name for name in reading.read_linked_names(provider) if re.match(_TOOLKIT_LIBRARY, name)]
+    linked = [name for name in site.files.read_linked_names(provider) if re.match(_TOOLKIT_LIBRARY, name)]
     # The newest releases open cuDNN themselves, and only the operators that use it fail without it.
     opened = []
     cudnn_major = parse_stated_version(build.cudnn.value, parts=1)

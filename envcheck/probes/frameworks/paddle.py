@@ -83,26 +83,26 @@ def _find_undeclared_requirements(package: InstalledPackage) -> tuple[str, ...]:
     return ("setuptools",) if re.search("^import setuptools$", text, re.MULTILINE) else ()
 
 
-def _read_compiled_with(module: str | None, feature: str) -> int | None:
+def _read_compiled_with(site: Site, module: str | None, feature: str) -> int | None:
     """Return what a function such as `paddle::pybind::IsCompiledWithCUDA` would, from its machine code."""
     name = f"IsCompiledWith{feature}"
     symbol = f"_ZN6paddle6pybind{len(name)}{name}Ev"
-    return reading.query_binary(module, lambda binary: binary.read_returned_constant(symbol))
+    return site.files.query_binary(module, lambda binary: binary.read_returned_constant(symbol))
 
 
 def _read_accelerator(package: InstalledPackage, version_file: FileText, module: str | None) -> Fact[str]:
     """Return the accelerator from the version file, or for an old release from its module."""
     text = version_file.text
-    if parse_stated_version(parse_assignment(text, "hip_version")) or _read_compiled_with(module, "ROCM"):
+    if parse_stated_version(parse_assignment(text, "hip_version")) or _read_compiled_with(package.site, module, "ROCM"):
         return known("rocm", version_file.source)
     if parse_stated_version(parse_assignment(text, "xpu_version") or parse_assignment(text, "xpu_xre_version")):
         return known("xpu", version_file.source)
     cuda = parse_assignment(text, "cuda_version")
     if cuda is not None:
         return known("cuda" if parse_stated_version(cuda) else "cpu", version_file.source)
-    has_cuda = _read_compiled_with(module, "CUDA")
+    has_cuda = _read_compiled_with(package.site, module, "CUDA")
     if has_cuda is None:
-        has_cuda = reading.query_binary(module, lambda binary: binary.find_section(".nv_fatbin") is not None)
+        has_cuda = package.site.files.query_binary(module, lambda binary: binary.find_section(".nv_fatbin") is not None)
     if has_cuda is None:
         return UNKNOWN
     return known("cuda" if has_cuda else "cpu", package.format_path(module))
@@ -112,7 +112,7 @@ def _read_cpu_flags(package: InstalledPackage, module: str | None) -> Fact[tuple
     """Return whether it needs AVX. A build with both cores picks the one that the CPU can run."""
     if fallback := package.find_binary("fluid/core_noavx.*"):
         return known((), package.format_path(fallback))
-    needs_avx = "core_avx" in os.path.basename(module or "") or _read_compiled_with(module, "AVX")
+    needs_avx = "core_avx" in os.path.basename(module or "") or _read_compiled_with(package.site, module, "AVX")
     if needs_avx is None:
         return UNKNOWN
     return known(("avx",) if needs_avx else (), package.format_path(module))
@@ -120,16 +120,16 @@ def _read_cpu_flags(package: InstalledPackage, module: str | None) -> Fact[tuple
 
 def _read_cuda_in_dll_names(package: InstalledPackage, module: str | None) -> Fact[str]:
     """Return the CUDA in the name of the cuBLAS that it opens. Before 2.2 a Windows build tells it nowhere else."""
-    names = _read_dll_names(module).get("cublas") if package.site.is_windows else None
+    names = _read_dll_names(package.site, module).get("cublas") if package.site.is_windows else None
     digits = re.search(r"_(\d\d+)\.", names[0]) if names else None
     if not names or digits is None:
         return UNKNOWN
     return known(parse_cuda_digits(digits[1]), f"{package.format_path(module)}, which opens {names[0]}")
 
 
-def _read_dll_names(path: str | None) -> dict[str, tuple[str, ...]]:
+def _read_dll_names(site: Site, path: str | None) -> dict[str, tuple[str, ...]]:
     """Return the names under which a binary tries each of NVIDIA's DLLs, by component."""
-    strings = reading.query_binary(path, lambda binary: list(binary.search(_DLL_NAMES, ".rodata"))) or []
+    strings = site.files.query_binary(path, lambda binary: list(binary.search(_DLL_NAMES, ".rodata"))) or []
     names: dict[str, tuple[str, ...]] = {}
     for text in map(bytes.decode, strings):
         names.setdefault(text.partition("64_")[0], tuple(text.split(";")))
@@ -191,7 +191,7 @@ def _list_windows_opens(site: Site, build: Build, opener: str) -> list[Open]:
     if build.cuda.value and not is_older(build.version, _TRIES_TOOLKIT_SINCE):
         # The folder of the toolkit that it was built with is compiled in.
         after = (rf"C:\Program Files\NVIDIA GPU Computing Toolkit\CUDA\v{build.cuda.value}\bin",)
-    names_in_binary = _read_dll_names(opener)
+    names_in_binary = _read_dll_names(site, opener)
     opens = []
     for component, need in FRAMEWORKS["paddle"].opens.items():
         usual_name = _find_versioned_name(site, build, component)

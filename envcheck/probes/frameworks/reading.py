@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from envcheck.binaries import Binary, BinaryError, fatbin, open_binary
+from envcheck.binaries import Binary, fatbin
 from envcheck.catalog import nvidia
 from envcheck.catalog.cuda import find_line
 from envcheck.catalog.frameworks import FRAMEWORKS
@@ -38,29 +38,6 @@ def first_known(*readers: Callable[[], Fact[T]]) -> Fact[T]:
         if not fact.unknown:
             return fact
     return UNKNOWN
-
-
-def query_binary(path: str | None, question: Callable[[Binary], T]) -> T | None:
-    """Open a binary and call `question` on it.
-
-    Return None if there is no such binary, or only a part of it, in which absence would prove nothing.
-    """
-    if path is None:
-        return None
-    try:
-        with open_binary(path) as binary:
-            return None if binary.damage else question(binary)
-    except BinaryError:
-        return None
-
-
-def is_intact_binary(path: str | None) -> bool:
-    return bool(query_binary(path, lambda _: True))
-
-
-def read_linked_names(path: str | None) -> tuple[str, ...]:
-    """Return the names of the libraries that a binary links to."""
-    return query_binary(path, lambda binary: binary.needed) or ()
 
 
 def read_base_build(
@@ -103,7 +80,8 @@ def _read_oldest_glibc(package: InstalledPackage, paths: list[str]) -> Fact[str]
         return UNKNOWN
     needs = []
     for path in paths:
-        needs += [(parse_version(version), path) for version in query_binary(path, _list_glibc_needs) or ()]
+        versions = package.site.files.query_binary(path, _list_glibc_needs) or ()
+        needs += [(parse_version(version), path) for version in versions]
     if not needs:
         return UNKNOWN
     newest, path = max(needs)
@@ -138,7 +116,8 @@ def find_plugin_accelerator(package: InstalledPackage) -> tuple[str, str] | None
 
 def read_kernels(package: InstalledPackage, path: str | None) -> Fact[Kernels]:
     """Read the GPU targets that a binary has code for."""
-    return fact_or_unknown(query_binary(path, fatbin.read_kernels), f"the fatbins of {package.format_path(path)}")
+    kernels = package.site.files.query_binary(path, fatbin.read_kernels)
+    return fact_or_unknown(kernels, f"the fatbins of {package.format_path(path)}")
 
 
 def sort_targets(targets: Iterable[str]) -> tuple[str, ...]:
@@ -158,7 +137,8 @@ def read_numpy_abi(package: InstalledPackage, path: str | None) -> Fact[int]:
         return UNKNOWN
     if requires_numpy_2(_get_requirements(package.distribution)):
         return known(2, "Requires-Dist")
-    return query_binary(path, lambda binary: search_numpy_abi(binary, package.format_path(path))) or UNKNOWN
+    source = package.format_path(path)
+    return package.site.files.query_binary(path, lambda binary: search_numpy_abi(binary, source)) or UNKNOWN
 
 
 def requires_numpy_2(requirements: Iterable[str]) -> bool:
@@ -179,7 +159,7 @@ def read_cxx11_abi(package: InstalledPackage, path: str | None) -> Fact[bool]:
     """Return whether a Linux binary was compiled for libstdc++'s C++11 layout of strings, or for the older one."""
     if package.site.os != "linux":
         return UNKNOWN
-    return fact_or_unknown(query_binary(path, _uses_cxx11_strings), package.format_path(path))
+    return fact_or_unknown(package.site.files.query_binary(path, _uses_cxx11_strings), package.format_path(path))
 
 
 def _uses_cxx11_strings(binary: Binary) -> bool | None:
@@ -201,7 +181,7 @@ def read_protobuf_limit(package: InstalledPackage, generated_module: str) -> tup
 
 def read_linked_cuda(package: InstalledPackage, path: str | None) -> Fact[str]:
     """Return the CUDA in the name of the runtime that a binary links to. Since CUDA 11 that gives only the major."""
-    for name in read_linked_names(path):
+    for name in package.site.files.read_linked_names(path):
         if found := re.fullmatch(r"libcudart[-.\w]*?\.so\.([\d.]+)|cudart64_(\d+)\.dll", name, re.IGNORECASE):
             version = found[1] or parse_cuda_digits(found[2])
             line = find_line(version, package.site.matrices)
@@ -211,7 +191,7 @@ def read_linked_cuda(package: InstalledPackage, path: str | None) -> Fact[str]:
 
 def read_linked_cudnn(package: InstalledPackage, path: str | None) -> Fact[str]:
     """Return the major version in the name of the cuDNN that a binary links to."""
-    for name in read_linked_names(path):
+    for name in package.site.files.read_linked_names(path):
         if found := re.fullmatch(r"libcudnn\.so\.(\d+)|cudnn64_(\d+)\.dll", name, re.IGNORECASE):
             return known(found[1] or found[2], f"{package.format_path(path)}, which links to {name}")
     return UNKNOWN

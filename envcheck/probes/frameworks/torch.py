@@ -151,7 +151,7 @@ def _does_first_load_fail(package: InstalledPackage) -> bool:
 
 def _find_preloads(package: InstalledPackage, cuda: str, *, after_failure: bool) -> list[Preload]:
     """Return the files of NVIDIA's wheels that it loads by their paths."""
-    linked = reading.read_linked_names(_find_library(package, "torch_cuda"))
+    linked = package.site.files.read_linked_names(_find_library(package, "torch_cuda"))
     linked_by_stem = {name.partition(".")[0]: name for name in linked}
     shared_folder = f"nvidia/cu{cuda.partition('.')[0]}"
     preloads = []

@@ -12,9 +12,9 @@ from envcheck.model.libraries import Library, UnmetVersion
 from envcheck.model.machine import System
 from envcheck.model.packages import Distribution, Interpreter
 from envcheck.model.stack import MissingLibrary
+from envcheck.probes.file_cache import FileCache
 from envcheck.probes.frameworks.plan import LoadPlan
 from envcheck.probes.libraries.components import parse_component
-from envcheck.probes.libraries.file_cache import FileCache
 from envcheck.probes.libraries.inventory import Inventory
 from envcheck.probes.libraries.known_folders import find_known_folders
 from envcheck.probes.libraries.linking import Linker
@@ -48,31 +48,22 @@ class Process:
 
 
 class Loader:
-    """A model of the system's loader. One serves a whole snapshot, and keeps files open until it is closed."""
+    """A model of the system's loader. One serves a whole snapshot."""
 
     def __init__(
         self,
+        files: FileCache,
         interpreter: Interpreter,
         system: System,
         environ: Mapping[str, str],
         distributions: Sequence[Distribution],
         deadline: float | None,  # for asking a library its version in a child process; None: none is loaded
     ) -> None:
-        self._search = _make_search(interpreter, system, environ)
+        self._search = _make_search(files, interpreter, system, environ)
         self._is_modelled = system.os.value != "macos"
-        files = self._search.files
         self._owners = OwnerIndex(files, interpreter, distributions)
         self._versions = VersionFinder(files, self._owners, environ, deadline)
         self._known_folders = find_known_folders(files, interpreter, environ, windows=system.os.value == "windows")
-
-    def __enter__(self) -> "Loader":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def close(self) -> None:
-        self._search.close()
 
     def load(self, plan: LoadPlan, after: Process | None = None) -> Process:
         """Follow a plan in a new interpreter, or go on from `after`, which stays as it is."""
@@ -109,17 +100,17 @@ class Loader:
 
 def find_system_library(name: str, environ: Mapping[str, str], system: System) -> str | None:
     """Return the file that a program with no search path of its own gets for that name."""
-    search = _make_search(None, system, environ)
-    try:
+    with FileCache(ignore_case=system.os.value == "windows") as files:
+        search = _make_search(files, None, system, environ)
         winner = next(search.find_candidates(name, None, LoadPlan(), at_run_time=True), None)
         return winner.path if winner else None
-    finally:
-        search.close()
 
 
-def _make_search(interpreter: Interpreter | None, system: System, environ: Mapping[str, str]) -> LibrarySearch:
+def _make_search(
+    files: FileCache, interpreter: Interpreter | None, system: System, environ: Mapping[str, str]
+) -> LibrarySearch:
     if system.os.value == "windows":
         from envcheck.probes.libraries.windows import WindowsSearch
 
-        return WindowsSearch(FileCache(ignore_case=True), interpreter, system, environ)
-    return LinuxSearch(FileCache(), interpreter, system, environ)
+        return WindowsSearch(files, interpreter, system, environ)
+    return LinuxSearch(files, interpreter, system, environ)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from envcheck.catalog.frameworks import FRAMEWORKS
 from envcheck.model.packages import Interpreter
-from envcheck.probes.libraries.file_cache import FileCache
+from envcheck.probes.file_cache import FileCache
 
 _TOOLKIT_VARIABLES = ("CUDA_HOME", "CUDA_PATH", "CUDA_ROOT", "CUDNN_HOME", "CUDNN_PATH", "CUDNN_ROOT", "CONDA_PREFIX")
 _WHEELS_OUTSIDE_NVIDIA = ("cusparselt", "cutensor")  # they install beside the folder `nvidia`, not in it

@@ -8,8 +8,8 @@ from msgspec import Struct
 from envcheck.host import peek
 from envcheck.model.packages import Distribution, Interpreter, normalize_name
 from envcheck.probes import conda_meta, records
+from envcheck.probes.file_cache import FileCache
 from envcheck.probes.libraries.components import is_package_of, parse_component
-from envcheck.probes.libraries.file_cache import FileCache
 
 _CONDA_TOOLKIT = "cudatoolkit"  # one package with all of the toolkit's libraries
 

@@ -8,8 +8,8 @@ from msgspec import Struct
 
 from envcheck.binaries import Binary, BinaryError
 from envcheck.model.libraries import Route
+from envcheck.probes.file_cache import FileCache
 from envcheck.probes.frameworks.plan import LoadPlan
-from envcheck.probes.libraries.file_cache import FileCache
 
 _SHELL_ROUTES = ("LD_PRELOAD", "LD_LIBRARY_PATH", "PATH")
 _LIST_ROUTES = ("RPATH", "RUNPATH", "LD_LIBRARY_PATH", "PATH")  # where an empty entry means the working folder
@@ -115,9 +115,6 @@ class LibrarySearch(ABC):
     def is_part_of_system(self, candidate: Candidate) -> bool:
         """Tell whether the file is the system's own, so that what it needs can be taken for granted."""
         return False
-
-    def close(self) -> None:
-        self.files.close()
 
     def examine_file(self, path: str, route: Route, written: str = "") -> Candidate | None:
         """Make a candidate of a file. The loader passes over one that cannot be opened or is for another processor."""

@@ -4,13 +4,13 @@ from collections.abc import Callable, Iterable
 from itertools import islice
 
 from envcheck.binaries import Binary, Import
+from envcheck.probes.file_cache import FileCache
 from envcheck.probes.libraries.components import (
     find_component_of_symbol,
     list_symbol_prefixes,
     parse_component,
     parse_role,
 )
-from envcheck.probes.libraries.file_cache import FileCache
 from envcheck.probes.libraries.linking import NEED_RANKS, Linker, Lookup
 from envcheck.probes.libraries.owners import OwnerIndex
 from envcheck.probes.libraries.search import Candidate, LoadedFile

@@ -15,9 +15,9 @@ from envcheck.host import children, peek
 from envcheck.model.facts import Fact, known, unknown
 from envcheck.model.sizes import MIB
 from envcheck.model.versions import parse_version
+from envcheck.probes.file_cache import FileCache
 from envcheck.probes.libraries import cudnn
 from envcheck.probes.libraries.components import is_package_of, parse_component, parse_role
-from envcheck.probes.libraries.file_cache import FileCache
 from envcheck.probes.libraries.owners import OwnerIndex
 
 _STRINGS_LIMIT = MIB

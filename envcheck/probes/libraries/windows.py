@@ -10,9 +10,9 @@ from envcheck.model.libraries import Route
 from envcheck.model.machine import System
 from envcheck.model.packages import Interpreter
 from envcheck.model.versions import is_older
+from envcheck.probes.file_cache import FileCache
 from envcheck.probes.frameworks.plan import LoadPlan
 from envcheck.probes.libraries.components import parse_component
-from envcheck.probes.libraries.file_cache import FileCache
 from envcheck.probes.libraries.search import Candidate, LibrarySearch, LoadedFile, SearchFolder
 
 _API_SETS = ("api-ms-win-", "ext-ms-")

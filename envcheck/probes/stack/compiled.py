@@ -50,7 +50,7 @@ class CompiledProbe:
         platforms = parse_platform_tags(" ".join(tag.rpartition("-")[2] for tag in contents.tags))
         if self._site.os == "linux" and arch and platforms and f"linux-{arch}" not in platforms:
             path = os.path.join(contents.folder, groups[0][0])
-            machine = reading.query_binary(path, lambda binary: binary.machine)
+            machine = self._site.files.query_binary(path, lambda binary: binary.machine)
             is_other_system = not platforms[0].startswith("linux")
             if os.path.exists(path) and (machine != arch or (is_other_system and path.endswith(".pyd"))):
                 return platforms[0]
@@ -104,12 +104,12 @@ class CompiledProbe:
     ) -> tuple[MissingLibrary, ...]:
         if self._loader is None:
             return ()
-        if process and not opens and all(map(process.has_loaded, contents.read_linked_names(path))):
-            return ()  # as for most wheels, which link only to the C and C++ runtimes
         binary = os.path.normpath(os.path.join(contents.folder, path))
+        if process and not opens and all(map(process.has_loaded, self._site.files.read_linked_names(binary))):
+            return ()  # as for most wheels, which link only to the C and C++ runtimes
         steps: list[LoadStep] = [Load(binary)]
         if opens:
-            steps += _list_opened_by_name(contents, opens)
+            steps += _list_opened_by_name(self._site, contents, opens)
         missing = []
         for library in self._loader.find_missing_libraries(LoadPlan(tuple(steps)), process):
             if library.component == "driver" or re.match(FRAMEWORK_LIBRARY, library.name):
@@ -132,7 +132,7 @@ class CompiledProbe:
     def _read_numpy_abi(self, contents: Contents, path: str) -> int | None:
         binary = os.path.join(contents.folder, path)
         if binary not in self._numpy_abis:
-            self._numpy_abis[binary] = reading.query_binary(binary, _search_module_for_numpy)
+            self._numpy_abis[binary] = self._site.files.query_binary(binary, _search_module_for_numpy)
         return self._numpy_abis[binary]
 
 
@@ -167,12 +167,12 @@ def _find_other_python(contents: Contents, python: str) -> str:
     return oldest if compiled_for and python not in compiled_for else ""
 
 
-def _list_opened_by_name(contents: Contents, components: tuple[str, ...]) -> list[Open]:
+def _list_opened_by_name(site: Site, contents: Contents, components: tuple[str, ...]) -> list[Open]:
     """Return a step for each component that the package's largest binary names, with the version that it names."""
     largest = max(contents.binaries, key=lambda path: contents.binaries[path].size or 0)
     opener = os.path.normpath(os.path.join(contents.folder, largest))
     pattern = rf"(lib(?:{'|'.join(map(re.escape, components))})\.so\.[0-9]+)\0".encode()
-    names = reading.query_binary(opener, lambda binary: list(binary.search(pattern, ".rodata"))) or []
+    names = site.files.query_binary(opener, lambda binary: list(binary.search(pattern, ".rodata"))) or []
     return [Open((name.decode(),), opener) for name in dict.fromkeys(names)]
 
 

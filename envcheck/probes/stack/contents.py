@@ -8,7 +8,6 @@ from envcheck.catalog.stack import is_named_after
 from envcheck.host import peek
 from envcheck.model.packages import Distribution
 from envcheck.probes import metadata, records
-from envcheck.probes.frameworks import reading
 from envcheck.probes.frameworks.installed import Site
 from envcheck.probes.records import RecordedFiles
 from envcheck.probes.stack.main_binaries import group_alternatives
@@ -30,7 +29,6 @@ class Contents:
         self.distribution = distribution
         self.name = distribution.name
         self.folder = distribution.folder
-        self._linked_names: dict[str, tuple[str, ...]] = {}
 
     @cached_property
     def requirements(self) -> tuple[str, ...]:
@@ -95,12 +93,6 @@ class Contents:
         if not modules and self.editable_source:
             return (self.name.replace("-", "_"),)
         return tuple(modules)
-
-    def read_linked_names(self, path: str) -> tuple[str, ...]:
-        """Return the names of the libraries that one of its binaries links to."""
-        if path not in self._linked_names:
-            self._linked_names[path] = reading.read_linked_names(os.path.join(self.folder, path))
-        return self._linked_names[path]
 
     def find_lost_files(self) -> tuple[str, ...]:
         """Return the entry files that are gone. Images are slimmed by keeping only the .pyc, which is no loss."""

@@ -1,3 +1,4 @@
+import contextlib
 import os
 import time
 
@@ -6,6 +7,7 @@ import pytest
 from envcheck.model.facts import known
 from envcheck.model.machine import System
 from envcheck.model.packages import Interpreter
+from envcheck.probes.file_cache import FileCache
 from envcheck.probes.frameworks.plan import LoadPlan
 from envcheck.probes.libraries import Loader
 from tests.support.binaries import write_elf
@@ -15,6 +17,7 @@ from tests.support.binaries import write_elf
 def play(tmp_path):
     """Play steps on Linux, in an environment at tmp_path whose packages are in `site`."""
     loaders = []
+    cleanup = contextlib.ExitStack()
 
     def run(*steps, python=None, distributions=(), after=None, **environ):
         python = python or write_elf(tmp_path / "bin" / "python")
@@ -22,9 +25,9 @@ def play(tmp_path):
         variables = {name: os.fspath(value) for name, value in environ.items()}
         if not after:
             system = System(os=known("linux", "test"))
-            loaders.append(Loader(interpreter, system, variables, distributions, deadline=time.monotonic() + 60))
+            files = cleanup.enter_context(FileCache())
+            loaders.append(Loader(files, interpreter, system, variables, distributions, deadline=time.monotonic() + 60))
         return loaders[-1].load(LoadPlan(steps), after)
 
-    yield run
-    for loader in loaders:
-        loader.close()
+    with cleanup:
+        yield run

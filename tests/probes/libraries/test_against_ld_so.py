@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from envcheck.model.facts import known
 from envcheck.model.machine import System
 from envcheck.model.packages import Interpreter
+from envcheck.probes.file_cache import FileCache
 from envcheck.probes.frameworks.plan import Load, LoadPlan, Open
 from envcheck.probes.libraries import Loader, find_system_library
 from tests.support.binaries import needs_cc, write_elf
@@ -116,7 +117,8 @@ def test_the_same_files_load_in_the_same_order(programs, rng):
         patch.chdir(root / "work")
         real = subprocess.run([program, module, later], env=environ, capture_output=True, text=True, timeout=60)
         loaded = [os.path.realpath(line) for line in real.stdout.splitlines() if "/" in line or line in NAMES]
-        with Loader(Interpreter("3.11", program), this_system(), environ, (), deadline=0) as loader:
+        with FileCache() as files:
+            loader = Loader(files, Interpreter("3.11", program), this_system(), environ, (), deadline=0)
             process = loader.load(LoadPlan((Load(module), Open((later,), program))))
 
     if real.returncode:

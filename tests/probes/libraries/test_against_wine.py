@@ -9,6 +9,7 @@ import pytest
 from envcheck.model.facts import known
 from envcheck.model.machine import System
 from envcheck.model.packages import Interpreter
+from envcheck.probes.file_cache import FileCache
 from envcheck.probes.frameworks.plan import Load, LoadPlan, Open
 from envcheck.probes.libraries import Loader
 from tests.support.binaries import MINGW, compile_dll, needs_mingw
@@ -85,9 +86,9 @@ def test_the_same_copy_wins(drive, monkeypatch, python, caller, flags, copies):
     step = Load(core) if caller == "import" else Open((CUDNN,), core if caller == "native" else "")
     plan = LoadPlan((step,), dll_directories=(f"{drive}/added1", f"{drive}/added2"))
     environ = {"SYSTEMROOT": f"{drive}/windows", "PATH": f"{drive}/path1;{drive}/path2"}
-    with Loader(
-        Interpreter(python, f"{drive}/python/python.exe"), System(os=known("windows", "")), environ, (), 0
-    ) as loader:
+    interpreter = Interpreter(python, f"{drive}/python/python.exe")
+    with FileCache(ignore_case=True) as files:
+        loader = Loader(files, interpreter, System(os=known("windows", "")), environ, (), 0)
         (library,) = loader.load(plan).libraries
 
     def really_loaded():

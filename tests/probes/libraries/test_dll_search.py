@@ -7,6 +7,7 @@ import pytest
 from envcheck.model.facts import known
 from envcheck.model.machine import System
 from envcheck.model.packages import Interpreter
+from envcheck.probes.file_cache import FileCache
 from envcheck.probes.frameworks.plan import Load, LoadPlan, Open
 from envcheck.probes.libraries import Loader
 from tests.support.binaries import compile_dll, needs_mingw
@@ -49,7 +50,8 @@ def run(drive, version, *steps, **plan):
         version, f"{drive}/venv/python.exe", prefix=f"{drive}/venv", base_prefix=f"{drive}/python"
     )
     environ = {"SystemRoot": f"{drive}/Windows", "Path": f'{drive}/absent;;"{drive}/path"'}
-    with Loader(interpreter, System(os=known("windows", "test")), environ, (), deadline=0) as loader:
+    with FileCache(ignore_case=True) as files:
+        loader = Loader(files, interpreter, System(os=known("windows", "test")), environ, (), deadline=0)
         process = loader.load(LoadPlan(steps, dll_directories=(f"{drive}/added",), **plan))
     return {library.name: library for library in process.libraries}
 

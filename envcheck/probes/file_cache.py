@@ -2,16 +2,19 @@
 
 import os
 from collections.abc import Callable
+from typing import TypeVar
 
 from envcheck.binaries import Binary, BinaryError, open_binary
 from envcheck.host import peek
+
+T = TypeVar("T")
 
 _MAX_OPEN = 128  # each holds a file descriptor, and a process is often allowed only 1,024
 _MAX_RECURSIVE_PATH = 512  # a longer path is not resolved folder by folder, which would recurse too deep
 
 
 class FileCache:
-    """What the library search has read of the disk. With `ignore_case`, names match as they do on Windows."""
+    """What has been read of the disk. Use it in a `with` block. With `ignore_case`, names match as on Windows."""
 
     def __init__(self, ignore_case: bool = False) -> None:
         # Returns the form in which names are compared: lower case, where case does not count.
@@ -20,6 +23,14 @@ class FileCache:
         self._resolved: dict[str, str] = {}
         self._normalized: dict[str, str] = {}
         self._open: dict[str, Binary] = {}  # the least recently used first
+
+    def __enter__(self) -> "FileCache":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for binary in self._open.values():
+            binary.close()
+        self._open.clear()
 
     def list_names(self, folder: str) -> list[str]:
         """Return the sorted entries of a folder; none if it cannot be listed."""
@@ -85,10 +96,20 @@ class FileCache:
         except BinaryError:
             return None
 
-    def close(self) -> None:
-        for binary in self._open.values():
-            binary.close()
-        self._open.clear()
+    def query_binary(self, path: str | None, question: Callable[[Binary], T]) -> T | None:
+        """Open a binary and call `question` on it.
+
+        Return None if there is no such binary, or only a part of it, in which absence would prove nothing.
+        """
+        binary = self.try_open(path) if path else None
+        return None if binary is None or binary.damage else question(binary)
+
+    def is_intact_binary(self, path: str | None) -> bool:
+        return bool(self.query_binary(path, lambda _: True))
+
+    def read_linked_names(self, path: str | None) -> tuple[str, ...]:
+        """Return the names of the libraries that a binary links to."""
+        return self.query_binary(path, lambda binary: binary.needed) or ()
 
 
 def _resolve_or_keep(path: str) -> str:
