@@ -5,6 +5,7 @@ An installed package, a pin, a line of a log and a proposed fix all go through `
 
 import re
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from typing import Any, TypeVar
 
 from msgspec import Struct
@@ -135,6 +136,7 @@ def covers_version(release: Release, version: str) -> bool:
     return oldest <= pad_version(found[1]) <= pad_version(release.latest)
 
 
+@lru_cache(maxsize=4096)
 def pad_version(version: str) -> tuple[int, ...]:
     """Return exactly four numbers of a version, so that 2.14 and 2.14.0 compare as equal."""
     return (*parse_version(version), 0, 0, 0, 0)[:4]

@@ -33,7 +33,7 @@ def collect_strings(root: object) -> tuple[list[str], list[str]]:
         for value, is_keyword in children:
             if isinstance(value, str):
                 (keywords if is_keyword else texts)[value] = None
-            elif _is_container(value) and (id(value), is_keyword) not in seen:
+            elif value and not isinstance(value, _NUMBERS) and (id(value), is_keyword) not in seen:
                 seen.add((id(value), is_keyword))
                 visit(_list_children(value, is_keyword))
 
@@ -43,20 +43,20 @@ def collect_strings(root: object) -> tuple[list[str], list[str]]:
 
 def replace_strings(root: T, changes: dict[str, str], *, in_keywords: bool = False) -> T:
     """Return a copy in which whole free texts are exchanged. What holds none of them is shared with the original."""
-    if not changes:
+    if not changes or not root:
         return root
     done: dict[tuple[int, bool], Any] = {}
 
     def visit(value: Any, is_keyword: bool) -> Any:
         if isinstance(value, str):
             return value if is_keyword and not in_keywords else changes.get(value, value)
-        if not _is_container(value):
+        if isinstance(value, _NUMBERS):
             return value
         key = (id(value), is_keyword)
         if key not in done:
             children = list(_list_children(value, is_keyword))
             old = [child for child, _ in children]
-            new = [visit(*child) for child in children]
+            new = [visit(child, flag) if child else child for child, flag in children]
             done[key] = value if new == old else _replace_children(value, new)
         return done[key]
 
@@ -91,10 +91,6 @@ def list_literals(annotation: Any) -> frozenset[str]:
     elif get_origin(annotation) is Fact:
         inner += _list_field_types(Fact)
     return frozenset().union(*(list_literals(each) for each in inner if each is not KEYWORD))
-
-
-def _is_container(value: object) -> bool:
-    return bool(value) and not isinstance(value, _NUMBERS)
 
 
 def _list_children(container: Any, is_keyword: bool) -> Iterator[_Child]:
@@ -138,6 +134,7 @@ def _list_field_types(struct: type[Struct]) -> tuple[Any, ...]:
     return tuple(types[name] for name in struct.__struct_fields__)
 
 
+@cache
 def _is_keyword_type(annotation: Any) -> bool:
     """Tell whether a type is a keyword's, or wraps one, as `Fact[Code]` and `tuple[Code, ...]` do."""
     if annotation is KEYWORD or get_origin(annotation) is Literal or isinstance(annotation, EnumMeta):
