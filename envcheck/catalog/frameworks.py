@@ -3,6 +3,8 @@
 A site cannot add a framework, since that takes a reader too. It can add extensions, so ask `Matrices` for those.
 """
 
+import re
+
 from envcheck.catalog.matrices import Matrices, registry
 from envcheck.model.packages import normalize_name
 
@@ -28,8 +30,10 @@ def find_framework(text: str) -> str | None:
 
 def find_installed_framework(distribution: str) -> str | None:
     """Return the framework whose package is installed by the distribution with this canonical name."""
-    found = registry.FRAMEWORK_DISTRIBUTIONS.fullmatch(distribution)
-    return found.lastgroup if found else None
+    for row in registry.list_possible_frameworks(distribution):
+        if re.fullmatch(row.distributions, distribution):
+            return row.name
+    return None
 
 
 def is_in_built_in_stack(distribution: str) -> bool:

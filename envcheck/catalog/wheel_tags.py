@@ -3,17 +3,17 @@
 import re
 
 _OS_WORDS = {"linux": "linux", "windows": "win_", "macos": "macosx"}
-_ARCH_PATTERNS = {
-    "x86_64": "x86_64|amd64|intel|universal",
-    "aarch64": "aarch64|arm64|universal2",
-    "ppc64le": "ppc64le",
+_ARCH_WORDS = {
+    "x86_64": ("x86_64", "amd64", "intel", "universal"),
+    "aarch64": ("aarch64", "arm64", "universal2"),
+    "ppc64le": ("ppc64le",),
 }
 
 
 def parse_platform_tags(tags: str) -> list[str]:
     """Return the matrices' names for a wheel's platform tags: ["windows-x86_64"] for "win_amd64"."""
     systems = [system for system, word in _OS_WORDS.items() if word in tags]
-    arches = [arch for arch, pattern in _ARCH_PATTERNS.items() if re.search(pattern, tags)]
+    arches = [arch for arch, words in _ARCH_WORDS.items() if any(word in tags for word in words)]
     return [f"{system}-{arch}" for system in systems for arch in arches]
 
 

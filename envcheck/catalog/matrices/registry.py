@@ -12,14 +12,20 @@ COMPONENTS = {row.name: row for row in convert_rows(_COMPONENTS_FILE, "component
 NVIDIA_PACKAGES = convert_rows(_COMPONENTS_FILE, "nvidia-packages", NvidiaPackages)[0]
 FRAMEWORKS = {row.name: row for row in convert_rows(load_built_in("frameworks"), "frameworks", Framework)}
 
-# Has a group for each framework, named after it.
-FRAMEWORK_DISTRIBUTIONS = re.compile("|".join(f"(?P<{name}>{row.distributions})" for name, row in FRAMEWORKS.items()))
-_FRAMEWORK_PARTS = re.compile("|".join(row.parts for row in FRAMEWORKS.values() if row.parts))
+_FRAMEWORK_BY_WORD = {word: row for row in FRAMEWORKS.values() for word in (row.name, *row.other_name_words)}
 _NVIDIA_PREFIXES = NVIDIA_PACKAGES.wheels + NVIDIA_PACKAGES.cuda_parts + NVIDIA_PACKAGES.other_prefixes
+
+
+def list_possible_frameworks(distribution: str) -> list[Framework]:
+    """Return the frameworks that a distribution's name has a word of. The patterns of the others need no compiling."""
+    return [row for word, row in _FRAMEWORK_BY_WORD.items() if word in distribution]
 
 
 def is_framework_or_cuda(distribution: str) -> bool:
     """Tell whether a distribution is a framework, a part of one, or NVIDIA's."""
     if distribution.startswith(_NVIDIA_PREFIXES) or distribution in NVIDIA_PACKAGES.other_names:
         return True
-    return bool(FRAMEWORK_DISTRIBUTIONS.fullmatch(distribution) or _FRAMEWORK_PARTS.fullmatch(distribution))
+    for row in list_possible_frameworks(distribution):
+        if re.fullmatch(row.distributions, distribution) or re.fullmatch(row.parts, distribution):
+            return True
+    return False

@@ -60,6 +60,9 @@ class Site:
 
     def find_in_folder(self, folder: str, pattern: str) -> list[str]:
         """Return the paths under a folder that match. Only "*" and "/" are special, and only in the pattern."""
+        if "*" not in pattern:
+            path = os.path.join(folder, *pattern.split("/"))
+            return [path] if os.path.exists(path) else []
         paths = [folder]
         for part in pattern.split("/"):
             paths = [os.path.join(path, name) for path in paths for name in self._find_names(path, part)]
