@@ -55,17 +55,31 @@ class ChildResult(Struct, frozen=True):
 
 
 class Child:
-    """A process that starts at once, in a session of its own. A failure to start is reported by `collect`."""
+    """A process that starts at once, in a session of its own. A failure to start is reported by `collect`.
 
-    def __init__(self, command: Sequence[str], environ: Mapping[str, str] | None = None, cwd: str | None = None):
+    With `read_later`, its output stays in the pipes until it is collected, so no thread interrupts the caller's own
+    work. That suits a child that writes little: one that fills a pipe has to wait.
+    """
+
+    def __init__(
+        self,
+        command: Sequence[str],
+        environ: Mapping[str, str] | None = None,
+        cwd: str | None = None,
+        *,
+        read_later: bool = False,
+    ) -> None:
         self._process: subprocess.Popen[bytes] | None = None
+        self._is_unread = False
         self._start_error = ""
         self._hit_own_limit = False
         self._stdout = bytearray()
         self._stderr = bytearray()
         try:
             with _defer_ending_signals():
-                self._start(command, environ, cwd)
+                self._start_process(command, environ, cwd)
+                if not read_later:
+                    self._start_threads()
         except KeyboardInterrupt:
             self.stop()
             raise
@@ -78,6 +92,7 @@ class Child:
 
     def collect(self, deadline: float) -> ChildResult:
         """Wait for the exit or the deadline. What the child wrote until then is returned either way."""
+        self._read_earlier_output()
         if self._process is None:
             reason = self._start_error.encode("utf-8", "replace")
             return ChildResult("not-started", stderr=reason, hit_own_limit=self._hit_own_limit)
@@ -96,6 +111,7 @@ class Child:
 
     def collect_patiently(self, deadline: float, patience: float) -> ChildResult:
         """Like `collect`, but whenever the child writes to standard output, it has `patience` seconds from then on."""
+        self._read_earlier_output()
         last_deadline = deadline + _MOST_RENEWALS * patience
         written = len(self._stdout)
         while self._process and (now := time.monotonic()) < deadline:
@@ -108,13 +124,27 @@ class Child:
 
     def stop(self) -> None:
         """Kill the child and all that it started, unless that has been done."""
-        if self._process is not None and self in _running:
-            _kill_tree(self._process)
-            _running.discard(self)
+        if self._process is None or self not in _running:
+            return
+        _kill_tree(self._process)
+        _running.discard(self)
+        if self._is_unread:
+            self._is_unread = False
+            _close_killed_process(self._process)
+        else:
             join_thread(self._waiter, time.monotonic() + _SHORT_WAIT)
 
-    def _start(self, command: Sequence[str], environ: Mapping[str, str] | None, cwd: str | None) -> None:
-        """Start the process, a thread that waits for its exit, and a thread that reads each of its streams."""
+    def _read_earlier_output(self) -> None:
+        """Start to read a child that is still unread, and wait a moment for its end, even past any deadline.
+
+        It may have answered long ago, and must not count as hung because the caller was busy.
+        """
+        if self._is_unread:
+            self._start_threads()
+            join_thread(self._waiter, time.monotonic() + _SHORT_WAIT)
+
+    def _start_process(self, command: Sequence[str], environ: Mapping[str, str] | None, cwd: str | None) -> None:
+        """Start the process, and prepare a thread that waits for its exit and a thread for each of its streams."""
         try:
             self._process = subprocess.Popen(
                 command,
@@ -137,9 +167,15 @@ class Child:
             threading.Thread(target=_read_pipe, args=(self._process.stdout, self._stdout), daemon=True),
             threading.Thread(target=_read_pipe, args=(self._process.stderr, self._stderr), daemon=True),
         ]
+        self._is_unread = True
         _running.add(self)
         assert self._process.stdin
         self._process.stdin.close()
+
+    def _start_threads(self) -> None:
+        if not self._is_unread:
+            return
+        self._is_unread = False
         try:
             for thread in (*self._readers, self._waiter):
                 thread.start()
@@ -159,7 +195,7 @@ def run(
 
 
 def start_own_python(script: str, *arguments: str, environ: Mapping[str, str]) -> Child:
-    """Start a script on envcheck's interpreter. It can import the standard library and nothing else."""
+    """Start a script on envcheck's interpreter. It should write little, and can import only the standard library."""
     variables = {name: value for name, value in environ.items() if not name.upper().startswith("PYTHON")}
     options = "-ISB"
     home = os.environ.get("PYTHONHOME")
@@ -167,7 +203,7 @@ def start_own_python(script: str, *arguments: str, environ: Mapping[str, str]) -
         # -I would also drop PYTHONHOME, without which a relocated interpreter cannot start.
         options = "-sSB"
         variables |= {"PYTHONHOME": home, "PYTHONSAFEPATH": "1"}
-    return Child([sys.executable or "", options, script, *arguments], variables)
+    return Child([sys.executable or "", options, script, *arguments], variables, read_later=True)
 
 
 @contextlib.contextmanager
@@ -263,6 +299,14 @@ def _read_pipe(pipe: IO[bytes], output: bytearray) -> None:
             output += chunk
             if len(output) > 2 * OUTPUT_LIMIT:
                 del output[:-OUTPUT_LIMIT]
+
+
+def _close_killed_process(process: "subprocess.Popen[bytes]") -> None:
+    """Wait a moment for a killed process that no thread attends to, and close its pipes."""
+    with contextlib.suppress(subprocess.TimeoutExpired):
+        process.wait(_SHORT_WAIT)
+    for pipe in filter(None, (process.stdout, process.stderr)):
+        pipe.close()
 
 
 def _kill_tree(process: "subprocess.Popen[bytes]") -> None:

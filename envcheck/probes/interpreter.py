@@ -25,7 +25,7 @@ class InterpreterReply(Struct, frozen=True):
 def start_query(python: str, environ: Mapping[str, str]) -> children.Child:
     """Start the interpreter on the script that makes it describe itself."""
     variables = {name: value for name, value in environ.items() if name not in _WITHHELD_VARIABLES}
-    return children.Child([python, "-B", _SCRIPT], variables)
+    return children.Child([python, "-B", _SCRIPT], variables, read_later=True)
 
 
 def parse_reply(result: children.ChildResult, environ: Mapping[str, str]) -> InterpreterReply | None:

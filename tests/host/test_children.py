@@ -1,0 +1,66 @@
+"""A child whose output is read later loses nothing by it."""
+
+import sys
+import time
+
+import psutil
+import pytest
+
+from envcheck.host.children import Child
+
+either_way = pytest.mark.parametrize("read_later", [False, True])
+
+
+def start_python(code, read_later):
+    return Child([sys.executable, "-ISu", "-c", code], read_later=read_later)
+
+
+def wait_for(path):
+    deadline = time.monotonic() + 60
+    while not (path.exists() and path.read_text()):
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+    return int(path.read_text())
+
+
+def write_pid(path):
+    return f"import os; open({str(path)!r}, 'w').write(str(os.getpid()))"
+
+
+def has_ended(pid):
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+@either_way
+def test_more_output_than_a_pipe_holds_arrives_whole(read_later):
+    with start_python("import sys; print('o' * 10**6, end=''); sys.exit('e' * 10**6)", read_later) as child:
+        result = child.collect(time.monotonic() + 60)
+    assert (result.outcome, result.status) == ("exited", 1)
+    assert (result.stdout, result.stderr.strip()) == (b"o" * 10**6, b"e" * 10**6)
+
+
+def test_an_answer_in_time_counts_when_it_is_collected_after_the_deadline(tmp_path):
+    with start_python(f"print('answer'); {write_pid(tmp_path / 'pid')}", read_later=True) as child:
+        pid = wait_for(tmp_path / "pid")
+        while not has_ended(pid):
+            time.sleep(0.01)
+        result = child.collect_patiently(time.monotonic() - 1, patience=0)
+    assert (result.outcome, result.stdout.strip()) == ("exited", b"answer")
+
+
+def test_a_hung_child_gives_what_it_wrote_and_no_more_time_for_it(tmp_path):
+    code = f"print('step'); {write_pid(tmp_path / 'pid')}; import time; time.sleep(600)"
+    with start_python(code, read_later=True) as child:
+        wait_for(tmp_path / "pid")
+        result = child.collect_patiently(time.monotonic() + 0.5, patience=600)
+    assert (result.outcome, result.stdout.strip()) == ("timeout", b"step")
+
+
+@either_way
+def test_a_child_that_is_never_collected_is_ended(tmp_path, read_later):
+    with start_python(f"{write_pid(tmp_path / 'pid')}; import time; time.sleep(600)", read_later):
+        pid = wait_for(tmp_path / "pid")
+    assert has_ended(pid)
