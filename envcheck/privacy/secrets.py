@@ -55,15 +55,18 @@ class SecretFinder:
 
     def __init__(self, all_text: str) -> None:
         self._patterns = [(hints, pattern) for hints, pattern in _PATTERNS if _has_any(all_text, hints)]
+        self._name_hints = tuple(hint for hint in named_values.HINTS if hint in all_text)
 
     def find_secrets(self, text: str) -> list[Span]:
         """Return where the secrets of one text stand, in order."""
+        if not self._patterns and not self._name_hints:
+            return []
         lower = text.lower()
         spans: list[Span] = []
         for hints, pattern in self._patterns:
             if _has_any(lower, hints):
                 spans += find_group(pattern, text, "secret")
-        if re.search(_MAY_HAVE_VALUE, text) and _has_any(lower, named_values.HINTS):
+        if _has_any(lower, self._name_hints) and re.search(_MAY_HAVE_VALUE, text):
             spans += named_values.find_named_values(text)
         return merge_spans(spans)
 
