@@ -134,9 +134,13 @@ class Elf(Binary):
         return self._sections.get(name)
 
     @cached_property
+    def _section_headers(self) -> list[tuple[int, ...]]:
+        return list(self.data.read_table(self._layout.section, self._sections_at, self._section_count))
+
+    @cached_property
     def _sections(self) -> dict[str, Section]:
         """The sections that have bytes in the file, by name. Of two with one name, the first counts."""
-        headers = list(self.data.read_table(self._layout.section, self._sections_at, self._section_count))
+        headers = self._section_headers
         if self._names_section >= len(headers):
             return {}
         _, _, names_at, _ = headers[self._names_section]
@@ -255,8 +259,10 @@ class Elf(Binary):
 
     def _count_symbols(self) -> int:
         """Return the length of the symbol table; zero if the file has no section headers to state it."""
-        table = self.find_section(".dynsym")
-        return min(table.size, self.data.size) // self._layout.symbol.size if table else 0
+        for _, kind, _, size in self._section_headers:
+            if kind == elf.SHT_DYNSYM:
+                return min(size, self.data.size) // self._layout.symbol.size
+        return 0
 
     def binds_lazily(self, name: str) -> bool:
         raw_name = name.encode("utf-8", "surrogateescape")

@@ -14,6 +14,7 @@ PT_INTERP = 3
 
 SHT_NULL = 0
 SHT_NOBITS = 8
+SHT_DYNSYM = 11
 SHN_UNDEF = 0
 # The values of a symbol's info byte, whose upper four bits are the binding.
 LOCAL_INFOS = frozenset(range(0x10))  # STB_LOCAL

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator, Mapping
+from functools import cached_property
 
 from msgspec import Struct
 
@@ -37,6 +38,7 @@ class Site:
         self.environ = {name.upper(): value for name, value in environ.items()} if self.is_windows else environ
         # Of several distributions with one name, the first on sys.path.
         self.distributions_by_name = {distribution.name: distribution for distribution in reversed(distributions)}
+        self._import_folders = [entry for entry in filter(os.path.isabs, interpreter.sys_path) if os.path.isdir(entry)]
         self._listings: dict[str, list[str]] = {}
 
     @property
@@ -76,7 +78,7 @@ class Site:
 
     def find_on_sys_path(self, *patterns: str) -> Iterator[str]:
         """Yield the paths that match in each entry of sys.path, in import order."""
-        for entry in filter(os.path.isabs, self.interpreter.sys_path):
+        for entry in self._import_folders:
             for pattern in patterns:
                 yield from self.find_in_folder(entry, pattern)
 
@@ -89,10 +91,14 @@ class Site:
         if found := self.find_first(f"{name}/__init__.py", f"{name}/__init__.pyc", f"{name}.py"):
             is_folder = os.path.basename(found).startswith("__init__.")
             return os.path.dirname(found) if is_folder else found
-        for import_hook in self.find_on_sys_path("__editable___*.py"):
+        for import_hook in self._editable_hooks:
             if folder := _read_editable_folder(import_hook, name):
                 return folder
         return None
+
+    @cached_property
+    def _editable_hooks(self) -> list[str]:
+        return list(self.find_on_sys_path("__editable___*.py"))
 
     def find_binary(self, folder: str | None, *patterns: str) -> str | None:
         """Return a compiled file for the first pattern that matches any; of several, the one for this Python."""
