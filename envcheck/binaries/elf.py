@@ -308,8 +308,10 @@ class Elf(Binary):
         versions = self._definitions_by_index
         exports = set()
         for (name_index, info, section), version_index in zip(symbols, self._read_version_indexes(count), strict=False):
+            if section == elf.SHN_UNDEF or info in elf.LOCAL_INFOS:
+                continue
             name_end = strings.find("\0", name_index, name_index + _MAX_NAME)
-            if name_end > 0 and section != elf.SHN_UNDEF and info not in elf.LOCAL_INFOS:
+            if name_end > 0:
                 exports.add((strings[name_index:name_end], versions.get(version_index, "")))
         return exports
 
