@@ -97,7 +97,7 @@ class Elf(Binary):
         return NOWHERE
 
     def _read_dynamic_entries(self) -> list[tuple[int, int]]:
-        """Read the tag and value of each entry of the dynamic section, which ends at a tag of zero."""
+        """Read the tag and value of each entry of the dynamic section, which ends at a tag of zero (DT_NULL)."""
         segment = self._find_segment(elf.PT_DYNAMIC)
         if segment is None:
             return []
@@ -212,13 +212,13 @@ class Elf(Binary):
         needs = self._select_needs(libraries)
         if not needs:
             return
-        length = min(map(len, prefixes), default=0)
-        wanted_starts = {prefix.encode()[:length] for prefix in prefixes}
+        shortest_prefix = min(map(len, prefixes), default=0)
+        wanted_starts = {prefix.encode()[:shortest_prefix] for prefix in prefixes}  # `read_imports` checks the rest
         strings_size = self._tags.get(elf.DT_STRSZ, self.data.size)
         with self.data.map_part(self._strings_at, strings_size) as (mapping, table_at):
             for (name_index, info, section), version_index in self._read_symbols_with_versions(needs):
                 name_at = table_at + name_index
-                if mapping[name_at : name_at + length] not in wanted_starts:
+                if mapping[name_at : name_at + shortest_prefix] not in wanted_starts:
                     continue
                 if section == elf.SHN_UNDEF and (name := self.data.read_string(self._strings_at + name_index)):
                     need = needs[version_index]

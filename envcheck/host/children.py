@@ -26,6 +26,8 @@ from envcheck.model.sizes import KIB, MIB
 OUTPUT_LIMIT = 4 * MIB  # of each stream; the end is kept
 _SHORT_WAIT = 0.25  # seconds for a killed child to end. One that is stuck in the kernel never does.
 _LONG_WAIT = 1.0  # seconds for the last output of a child that exited, or for a child that is just being started
+_SMALLEST_PIPE = 4 * KIB  # what a pipe holds, by pipe(7)
+_LARGEST_PIPE = MIB
 _MAX_SUMMARY = 300
 _MOST_RENEWALS = 16  # even a child that writes for ever must end
 
@@ -58,7 +60,8 @@ class Child:
     """A process that starts at once, in a session of its own. A failure to start is reported by `collect`.
 
     With `read_later`, its output stays in the pipes until it is collected, so no thread interrupts the caller's own
-    work. That suits a child that writes little: one that fills a pipe has to wait.
+    work. That suits a child that writes little: one that fills a pipe has to wait. On Windows, whose pipes are
+    small, every child is read at once.
     """
 
     def __init__(
@@ -70,7 +73,7 @@ class Child:
         read_later: bool = False,
     ) -> None:
         self._process: subprocess.Popen[bytes] | None = None
-        self._is_unread = False
+        self._awaits_threads = False  # the process runs, and no thread waits for it or reads it yet
         self._start_error = ""
         self._hit_own_limit = False
         self._stdout = bytearray()
@@ -78,7 +81,7 @@ class Child:
         try:
             with _defer_ending_signals():
                 self._start_process(command, environ, cwd)
-                if not read_later:
+                if self._awaits_threads and (not read_later or sys.platform == "win32"):
                     self._start_threads()
         except KeyboardInterrupt:
             self.stop()
@@ -111,7 +114,8 @@ class Child:
 
     def collect_patiently(self, deadline: float, patience: float) -> ChildResult:
         """Like `collect`, but whenever the child writes to standard output, it has `patience` seconds from then on."""
-        self._read_earlier_output()
+        if self._read_earlier_output() >= _SMALLEST_PIPE:  # it may have been waiting for us
+            deadline = max(deadline, time.monotonic() + patience)
         last_deadline = deadline + _MOST_RENEWALS * patience
         written = len(self._stdout)
         while self._process and (now := time.monotonic()) < deadline:
@@ -128,20 +132,23 @@ class Child:
             return
         _kill_tree(self._process)
         _running.discard(self)
-        if self._is_unread:
-            self._is_unread = False
+        if self._awaits_threads:
+            self._awaits_threads = False
             _close_killed_process(self._process)
         else:
             join_thread(self._waiter, time.monotonic() + _SHORT_WAIT)
 
-    def _read_earlier_output(self) -> None:
-        """Start to read a child that is still unread, and wait a moment for its end, even past any deadline.
-
-        It may have answered long ago, and must not count as hung because the caller was busy.
-        """
-        if self._is_unread:
+    def _read_earlier_output(self) -> int:
+        """Take what waits in the pipes of a `read_later` child, and return its size. If it still runs, read on."""
+        if self._process is None or not self._awaits_threads:
+            return 0
+        has_exited = self._process.poll() is not None
+        self._stdout += _read_without_waiting(self._process.stdout)
+        self._stderr += _read_without_waiting(self._process.stderr)
+        size = len(self._stdout) + len(self._stderr)
+        if not has_exited:
             self._start_threads()
-            join_thread(self._waiter, time.monotonic() + _SHORT_WAIT)
+        return size
 
     def _start_process(self, command: Sequence[str], environ: Mapping[str, str] | None, cwd: str | None) -> None:
         """Start the process, and prepare a thread that waits for its exit and a thread for each of its streams."""
@@ -167,15 +174,13 @@ class Child:
             threading.Thread(target=_read_pipe, args=(self._process.stdout, self._stdout), daemon=True),
             threading.Thread(target=_read_pipe, args=(self._process.stderr, self._stderr), daemon=True),
         ]
-        self._is_unread = True
+        self._awaits_threads = True
         _running.add(self)
         assert self._process.stdin
         self._process.stdin.close()
 
     def _start_threads(self) -> None:
-        if not self._is_unread:
-            return
-        self._is_unread = False
+        self._awaits_threads = False
         try:
             for thread in (*self._readers, self._waiter):
                 thread.start()
@@ -299,6 +304,15 @@ def _read_pipe(pipe: IO[bytes], output: bytearray) -> None:
             output += chunk
             if len(output) > 2 * OUTPUT_LIMIT:
                 del output[:-OUTPUT_LIMIT]
+
+
+def _read_without_waiting(pipe: IO[bytes] | None) -> bytes:
+    """Read what a pipe holds now."""
+    assert pipe
+    os.set_blocking(pipe.fileno(), False)
+    waiting = pipe.read(_LARGEST_PIPE) or b""  # None if it is empty
+    os.set_blocking(pipe.fileno(), True)
+    return waiting
 
 
 def _close_killed_process(process: "subprocess.Popen[bytes]") -> None:

@@ -1,4 +1,4 @@
-"""Work within a limit on address space (`ulimit -v`), which clusters often set."""
+"""Work within the limits on address space and open files (`ulimit`), which clusters often set."""
 
 import contextlib
 import errno
@@ -27,6 +27,16 @@ def save_address_space() -> None:
         import ctypes
 
         ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
+
+
+def read_open_files_limit() -> int | None:
+    """Return how many files this process may have open (`ulimit -n`); None if there is no such limit."""
+    if sys.platform == "win32":
+        return None
+    import resource
+
+    limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    return None if limit == resource.RLIM_INFINITY else limit
 
 
 def is_own_limit(error: BaseException) -> bool:

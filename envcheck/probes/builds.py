@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from envcheck.catalog.completion import complete_snapshot
 from envcheck.catalog.frameworks import FRAMEWORKS, find_installed_framework
 from envcheck.catalog.matrices import Matrices
+from envcheck.host.limits import is_own_limit
 from envcheck.model.facts import UNKNOWN, Fact, known, unknown
 from envcheck.model.libraries import Library
 from envcheck.model.machine import Machine, System
@@ -135,12 +136,15 @@ class _BuildProbe:
         return complete_snapshot(snapshot, self._site.matrices).packages.builds[0]
 
     def _inspect_extension(self, probe: ExtensionProbe, distribution: Distribution) -> Build | None:
-        """Probe one candidate. After a failure, a package of the GPU stack is still listed, with the reason."""
+        """Probe one candidate. After a failure, a package of the GPU stack is still listed, with the reason.
+
+        So is any other if the cause is a limit of this process, which may have hidden a fault.
+        """
         try:
             self._check_deadline()
             return probe.inspect_distribution(distribution)
         except Exception as error:
-            if not self._site.matrices.is_in_stack(distribution.name):
+            if not self._site.matrices.is_in_stack(distribution.name) and not is_own_limit(error):
                 return None  # it was only to be looked into, and most likely is built on no framework
             build = _make_bare_build(distribution.name, distribution)
             return replace(build, libraries=unknown(_describe_failure(error)))

@@ -6,10 +6,12 @@ from typing import TypeVar
 
 from envcheck.binaries import Binary, BinaryError, open_binary
 from envcheck.host import peek
+from envcheck.host.limits import read_open_files_limit
 
 T = TypeVar("T")
 
-_MAX_OPEN = 128  # each holds a file descriptor, and a process is often allowed only 1,024
+_MAX_OPEN = 128
+_MIN_OPEN = 8  # callers use a few binaries side by side
 _MAX_RECURSIVE_PATH = 512  # a longer path is not resolved folder by folder, which would recurse too deep
 
 
@@ -23,6 +25,7 @@ class FileCache:
         self._resolved: dict[str, str] = {}
         self._normalized: dict[str, str] = {}
         self._open: dict[str, Binary] = {}  # the least recently used first
+        self._capacity = _choose_capacity()
 
     def __enter__(self) -> "FileCache":
         return self
@@ -78,12 +81,12 @@ class FileCache:
     def open_binary(self, path: str) -> Binary:
         """Open a binary, or raise `BinaryError`.
 
-        Its plain attributes last; its methods work only until many other files have been opened.
+        Its plain attributes last; its methods work only until several other files have been opened.
         """
         binary = self._open.pop(path, None)
         if binary is None:
             binary = open_binary(path)
-            if len(self._open) >= _MAX_OPEN:
+            if len(self._open) >= self._capacity:
                 oldest = next(iter(self._open))
                 self._open.pop(oldest).close()
         self._open[path] = binary
@@ -97,7 +100,7 @@ class FileCache:
             return None
 
     def query_binary(self, path: str | None, question: Callable[[Binary], T]) -> T | None:
-        """Open a binary and call `question` on it.
+        """Open a binary and call `question` on it, which must open no others.
 
         Return None if there is no such binary, or only a part of it, in which absence would prove nothing.
         """
@@ -110,6 +113,14 @@ class FileCache:
     def read_linked_names(self, path: str | None) -> tuple[str, ...]:
         """Return the names of the libraries that a binary links to."""
         return self.query_binary(path, lambda binary: binary.needed) or ()
+
+
+def _choose_capacity() -> int:
+    """Return how many binaries may stay open. Each holds a file descriptor, and most must be left for other work."""
+    limit = read_open_files_limit()
+    if limit is None:
+        return _MAX_OPEN
+    return max(_MIN_OPEN, min(_MAX_OPEN, limit // 4))
 
 
 def _resolve_or_keep(path: str) -> str:

@@ -33,9 +33,10 @@ def read_files(distribution: Distribution, containing: tuple[str, ...] = ("",)) 
 
 
 def read_record(distribution: Distribution) -> str:
-    """Read the text of a wheel's RECORD. Its lines often end in "\\r\\n", which would be slow to replace."""
+    """Read the text of a wheel's RECORD. A line may keep "\\r" before its "\\n", since replacing those is slow."""
     path = os.path.join(distribution.folder, distribution.metadata, "RECORD")
-    return peek.read_bytes(path, _SIZE_LIMIT).decode("utf-8", "replace").removeprefix("\ufeff")
+    text = peek.read_bytes(path, _SIZE_LIMIT).decode("utf-8", "replace").removeprefix("\ufeff")
+    return text if "\n" in text else text.replace("\r", "\n")
 
 
 def read_binaries(distribution: Distribution) -> RecordedFiles:
@@ -56,7 +57,7 @@ def parse_record(text: str, containing: tuple[str, ...] = ("",)) -> RecordedFile
             wanted_lines += [line for line in lines if word in line]
     files = {}
     for line in wanted_lines:
-        fields = line.removesuffix("\r").rsplit(",", 2)
+        fields = line.rstrip("\r").rsplit(",", 2)
         if len(fields) == 3:
             written_path, digest, size = fields
             path = written_path.strip('"').replace("\\", "/").lstrip("/")

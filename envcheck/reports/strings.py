@@ -43,20 +43,20 @@ def collect_strings(root: object) -> tuple[list[str], list[str]]:
 
 def replace_strings(root: T, changes: dict[str, str], *, in_keywords: bool = False) -> T:
     """Return a copy in which whole free texts are exchanged. What holds none of them is shared with the original."""
-    if not changes or not root:
+    if not changes:
         return root
     done: dict[tuple[int, bool], Any] = {}
 
     def visit(value: Any, is_keyword: bool) -> Any:
         if isinstance(value, str):
             return value if is_keyword and not in_keywords else changes.get(value, value)
-        if isinstance(value, _NUMBERS):
+        if not value or isinstance(value, _NUMBERS):
             return value
         key = (id(value), is_keyword)
         if key not in done:
             children = list(_list_children(value, is_keyword))
             old = [child for child, _ in children]
-            new = [visit(child, flag) if child else child for child, flag in children]
+            new = [visit(child, flag) if child else child for child, flag in children]  # most fields are empty
             done[key] = value if new == old else _replace_children(value, new)
         return done[key]
 

@@ -1,6 +1,7 @@
-"""A child whose output is read later loses nothing by it."""
+"""A child whose output is read later is not taken for hung because of that."""
 
 import sys
+import threading
 import time
 
 import psutil
@@ -64,3 +65,22 @@ def test_a_child_that_is_never_collected_is_ended(tmp_path, read_later):
     with start_python(f"{write_pid(tmp_path / 'pid')}; import time; time.sleep(600)", read_later):
         pid = wait_for(tmp_path / "pid")
     assert has_ended(pid)
+
+
+def test_a_child_that_waited_on_a_full_pipe_gets_time_to_finish(tmp_path):
+    code = f"import sys, time; sys.stderr.write('e' * 5000); {write_pid(tmp_path / 'pid')}; "
+    code += "sys.stderr.write('e' * 10**6); time.sleep(0.5); print('answer')"
+    with start_python(code, read_later=True) as child:
+        wait_for(tmp_path / "pid")
+        result = child.collect_patiently(time.monotonic() - 1, patience=60)
+    assert (result.outcome, result.stdout.strip()) == ("exited", b"answer")
+
+
+def test_a_finished_child_is_collected_without_a_thread(tmp_path, monkeypatch):
+    with start_python(f"print('answer'); {write_pid(tmp_path / 'pid')}", read_later=True) as child:
+        pid = wait_for(tmp_path / "pid")
+        while not has_ended(pid):
+            time.sleep(0.01)
+        monkeypatch.setattr(threading.Thread, "start", None)
+        result = child.collect(time.monotonic() + 60)
+    assert (result.outcome, result.status, result.stdout.strip()) == ("exited", 0, b"answer")

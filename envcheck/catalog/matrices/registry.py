@@ -17,7 +17,10 @@ _NVIDIA_PREFIXES = NVIDIA_PACKAGES.wheels + NVIDIA_PACKAGES.cuda_parts + NVIDIA_
 
 
 def list_possible_frameworks(distribution: str) -> list[Framework]:
-    """Return the frameworks that a distribution's name has a word of. The patterns of the others need no compiling."""
+    """Return the frameworks whose name, or one of whose `other_name_words`, occurs in a distribution's name.
+
+    Only their patterns can match it, so the others need not be compiled.
+    """
     return [row for word, row in _FRAMEWORK_BY_WORD.items() if word in distribution]
 
 

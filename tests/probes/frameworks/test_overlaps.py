@@ -72,3 +72,13 @@ def test_no_record_of_the_stack_is_read_on_the_usual_path(site, monkeypatch):
     assert "torchvision" not in read  # the library search reads the others, for the owners of their files
     read.clear()
     assert (find_overlaps(distributions, sites.MATRICES), read) == ((), [])
+
+
+@pytest.mark.parametrize("line_end", [b"\r\n", b"\r\r\n", b"\r"])
+def test_the_line_ends_of_a_record_do_not_matter(site, line_end):
+    install(site, "paddlepaddle-gpu", "2.6.2", {"paddle/nn.py": "same", "paddle/base/libpaddle.so": "gpu build"})
+    install(site, "paddlepaddle", "2.6.2", {"paddle/nn.py": "same", "paddle/base/libpaddle.so": "cpu"})
+    with_newlines = overlaps(site)
+    for record in site.glob("*.dist-info/RECORD"):
+        record.write_bytes(record.read_bytes().replace(b"\n", line_end))
+    assert overlaps(site) == with_newlines != ()
