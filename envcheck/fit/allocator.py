@@ -42,6 +42,7 @@ class CachingAllocator:
         self._free_blocks: dict[bool, list[Block]] = {True: [], False: []}  # by `is_small`, each in `_order`
 
     def allocate(self, size: int) -> Block:
+        """Take the smallest free block that is large enough, or else a new segment. The block may exceed `size`."""
         size = _round_up(size, _ROUNDING)
         is_small = size <= _LARGEST_SMALL_REQUEST
         pool = self._free_blocks[is_small]
@@ -54,6 +55,7 @@ class CachingAllocator:
         return block
 
     def free(self, block: Block) -> None:
+        """Put a block back in its pool, merged with its free neighbours. The memory stays reserved."""
         self.allocated -= block.size
         block.is_used = False
         pool = self._free_blocks[block.is_small]

@@ -49,6 +49,7 @@ class Simulator(Struct, frozen=True):
     show_output: Callable[[str], None] | None = None  # gets the end of what each command printed
 
     def measure(self, command: Sequence[str]) -> Measurement:
+        """Run the command once, confined, and return its use of GPU memory. Raise InputError if it cannot start."""
         try:
             scratch = tempfile.TemporaryDirectory(prefix="envcheck-", ignore_cleanup_errors=True)
         except OSError as error:
@@ -81,6 +82,7 @@ class Simulator(Struct, frozen=True):
         }
 
     def _make_order(self, command: Sequence[str], shared_folder: str) -> Order:
+        """Return the order for the supervisor, with the variables that make Python load the simulation at its start."""
         search_path = filter(None, [str(_STARTUP_FOLDER), os.environ.get("PYTHONPATH")])
         environ = os.environ | fit_rows.load_variables(self.matrices)
         environ |= {
@@ -101,6 +103,7 @@ class Simulator(Struct, frozen=True):
         )
 
     def _make_measurement(self, trace: Trace, outcome: Outcome, order: Order, obstacle: Obstacle | None) -> Measurement:
+        """Turn a run's trace into a measurement. The sizes come from replaying its events; without any, none is set."""
         summary = trace.summary
         measurement = Measurement(
             job=self.job,
@@ -134,6 +137,7 @@ class Simulator(Struct, frozen=True):
         return limit if tensors <= limit else None
 
     def _list_remarks(self, ranks: int, outcome: Outcome) -> list[str]:
+        """Say where the confinement or the simulated machine differed from what the real job would have."""
         remarks = []
         if outcome.method == "landlock":
             remarks.append("this system allows no overlay, so the script's writes and sockets were denied")

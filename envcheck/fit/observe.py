@@ -29,6 +29,10 @@ def observe_job(simulator: Simulator, command: Sequence[str], batch_option: str 
 def _search_batch(
     simulator: Simulator, command: Sequence[str], option: str, first: Measurement, report: Reporter
 ) -> BatchSearch:
+    """Find the largest batch that fits, by measuring again with other values of `option`.
+
+    `first` is the run of the command as it was given. If that has no verdict, there is no search.
+    """
     fits = [judge_fit(first, simulator.machine, simulator.matrices)]
     if fits[0].verdict == "unknown":
         return BatchSearch(option, limit="there was no search, since the job as given has no verdict")

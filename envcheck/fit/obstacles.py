@@ -59,6 +59,7 @@ def _quote_word(word: str) -> str:
 
 
 def _explain_failure(trace: Trace, outcome: Outcome, order: Order, output: str) -> Obstacle:
+    """Say why the command failed: a missing download, or else its exception, or else its exit status."""
     failure = trace.summary.obstacle
     download = trace.summary.download
     if download and not trace.summary.steps:  # a script that got as far as training could do without it

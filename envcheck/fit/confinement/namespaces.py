@@ -77,7 +77,7 @@ def _map_ids(pid: int) -> None:
 
 
 def _continue_in_child() -> None:
-    """Fork, and return in the child alone."""
+    """Fork, and return in the child alone. The parent waits, and exits with the child's status."""
     kernel.die_with_parent()
     if child := os.fork():
         _exit_with(child)

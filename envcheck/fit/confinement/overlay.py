@@ -101,6 +101,7 @@ class _TreeBuilder:
         self._numbers = itertools.count()
 
     def show_folder(self, path: str) -> None:
+        """Make a folder of the machine appear in the new root, in a way that lets no write reach the real files."""
         os.makedirs(_NEW + path, exist_ok=True)
         if path == "/proc":  # read-only, since root could change the kernel's settings through it
             kernel.mount("proc", _NEW + path, "proc", kernel.MS_READ_ONLY | kernel.MS_NO_SUID_DEVICES_OR_PROGRAMS)

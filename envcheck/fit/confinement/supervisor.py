@@ -33,6 +33,7 @@ class Unavailable(Exception):
 
 
 def main() -> None:
+    """Carry out the order on standard input, kill every process that is left, write the outcome and exit."""
     order = Order.decode(sys.stdin.buffer.readline())
     abandoned = threading.Event()
     signal.signal(signal.SIGTERM, lambda *_: abandoned.set())

@@ -24,6 +24,7 @@ _WITHOUT_EFFECT = (
 
 
 def install() -> None:
+    """Replace PyTorch's functions that need a real GPU with ones that answer for the simulated GPU."""
     answers = _list_answers()
     for module in (torch.cuda, torch.cuda.random, torch.cuda.memory, getattr(torch, "accelerator", None)):
         for name, answer in answers.items():
@@ -43,6 +44,7 @@ def install() -> None:
 
 
 def _list_answers() -> dict[str, Any]:
+    """Return the replacement for each function or class of `torch.cuda` and `torch.accelerator`, by its name."""
     capability = tuple(journal.settings["capability"])
     memory = journal.settings["memory"]
     properties = types.SimpleNamespace(

@@ -29,6 +29,7 @@ def replace_launcher(module: ModuleType) -> None:
     """Make torchrun become its first worker."""
 
     def launch_first_rank(launcher: Any, *args: Any) -> Any:
+        """Set the variables of rank 0 and run the worker here. A worker that is a program replaces this process."""
         config = launcher._config
         ranks = config.nproc_per_node * config.max_nodes
         os.environ.update(dict.fromkeys(("RANK", "LOCAL_RANK", "GROUP_RANK", "ROLE_RANK"), "0"))
@@ -49,6 +50,7 @@ def _spawn_first_rank(fn: Any, args: Any = (), nprocs: int = 1, *more: Any, **op
 
 
 def _replace_process_groups() -> None:
+    """Make every process group use PyTorch's fake backend, as rank 0, and record the number of ranks."""
     start_group = dist.init_process_group
     make_group = dist.new_group
 

@@ -48,6 +48,7 @@ def _notice_download(event: str, arguments: tuple[Any, ...]) -> None:
 
 
 def _record_failure(error: BaseException) -> None:
+    """Write to the journal why and where the script stopped, and the command that fetches a missing download."""
     causes = list(_list_causes(error))
     lines = [line for cause in causes for line in reversed(list(traceback.walk_tb(cause.__traceback__)))]
     frames = [frame for frame, _ in lines]

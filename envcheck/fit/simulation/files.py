@@ -24,6 +24,7 @@ class _CopyingMove:
         functools.update_wrapper(self, move)
 
     def __call__(self, src: Any, dst: Any, **options: Any) -> None:
+        """Rename as usual. If that is refused as a move between file systems, copy the source and then delete it."""
         try:
             self._move(src, dst, **options)
         except OSError as error:

@@ -61,6 +61,10 @@ def _apply_default_device(self: Any, function: Any, types: Any, args: Any = (), 
 
 
 def _call(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """Call a PyTorch function with the meta device in place of CUDA, and without pinned memory.
+
+    During the call, `thread` holds the function's name and whether the script itself asked for meta tensors.
+    """
     name = getattr(function, "__name__", "")
     if name in _PARSING_DEVICES and args and type(args[0]) is int:  # PyTorch would ask for the real accelerator
         args = (f"cuda:{args[0]}", *args[1:])

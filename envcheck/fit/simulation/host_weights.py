@@ -31,6 +31,7 @@ _sources: weakref.WeakKeyDictionary[Any, torch.Tensor] = weakref.WeakKeyDictiona
 
 
 def install() -> None:
+    """Make the initialisers of `torch.nn.init` skip large weights, and remember the storages that map a file."""
     for name in _INITIALISERS:
         setattr(torch.nn.init, name, _skip_when_large(getattr(torch.nn.init, name)))
     map_file = torch.UntypedStorage.from_file
@@ -95,6 +96,8 @@ def _fill_in(tensor: torch.Tensor) -> None:
 
 
 def _skip_when_large(initialise: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
+    """Wrap an initialiser so that it leaves a large host tensor blank, and only drops the values of a GPU tensor."""
+
     @functools.wraps(initialise)
     def initialise_if_small(tensor: torch.Tensor, *args: Any, **kwargs: Any) -> torch.Tensor:
         if not ledger.is_plain(tensor):

@@ -27,6 +27,7 @@ _cast_weights: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}  # the weight i
 
 
 def install() -> None:
+    """Register kernels for the meta device that use memory as CUDA's do, and treat inference mode as `no_grad`."""
     kernels: dict[Any, Kernel] = {
         aten.dropout.default: _drop_out,
         aten.scaled_dot_product_attention.default: _attend,
@@ -64,6 +65,8 @@ def _get_usual_kernel(operator: Any) -> Kernel:
 
 
 def _add_autocast(kernel: Kernel, policy: str) -> Kernel:
+    """Wrap a kernel so that, while CUDA's autocast is on, it runs in the data type that `policy` chooses."""
+
     def run(*args: Any, **kwargs: Any) -> Any:
         if not torch.is_autocast_enabled("cuda"):
             return kernel(*args, **kwargs)

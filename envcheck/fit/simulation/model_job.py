@@ -54,6 +54,7 @@ def load_configuration(name: str) -> Any:
 
 
 def build_model(options: argparse.Namespace) -> Any:
+    """Build the model on the simulated GPU from its configuration alone, ready to train. No weights are read."""
     torch = require("torch")
     transformers = require("transformers")
     configuration = load_configuration(options.model)

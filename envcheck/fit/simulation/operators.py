@@ -26,6 +26,7 @@ class OperatorMode(TorchDispatchMode):
         return False  # nothing is compiled here, and the wrapper would slow every operator
 
     def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        """Pass an operator on plain tensors to `_run_operator`. While it runs, tensors tell their real device."""
         kwargs = kwargs or {}
         if torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE):  # PyTorch is working out shapes itself
             return operator(*args, **kwargs)
@@ -41,6 +42,7 @@ class OperatorMode(TorchDispatchMode):
 
 
 def _run_operator(operator: Any, args: Any, kwargs: Any) -> Any:
+    """Simulate an operator that reads or makes a GPU tensor. Run any other on the host, lazily if possible."""
     device = kwargs.get("device")
     is_for_gpu = device is not None and (device.type == "cuda" or (device == META and not thread.wants_meta))
     if is_for_gpu:
@@ -52,13 +54,17 @@ def _run_operator(operator: Any, args: Any, kwargs: Any) -> Any:
         ledger.track(args[0])  # PyTorch has made it from Python's numbers, out of this mode's sight
     has_gpu_input = _note_uses(inputs)
     if is_for_gpu or has_gpu_input:
-        return _run_on_gpu(operator, args, kwargs, inputs)
+        return _simulate_on_gpu(operator, args, kwargs, inputs)
     result = host_weights.run_lazily(operator, args, kwargs, inputs)
     return operator(*args, **kwargs) if result is host_weights.NOT_HANDLED else result
 
 
 def _note_uses(tensors: list[torch.Tensor]) -> bool:
-    """Note what the GPU tensors among these are, and which line uses them. Return whether there are any."""
+    """Note the use of the GPU tensors among these, and return whether there are any.
+
+    Parameters are marked as weights, and lose their real values. While memory grows from step to step, a tensor
+    that the forward pass uses also gets the script's current line, which helps to find a leak.
+    """
     used = []
     for tensor in tensors:
         if block := ledger.find_block(tensor):
@@ -74,13 +80,18 @@ def _note_uses(tensors: list[torch.Tensor]) -> bool:
     return bool(used)
 
 
-def _run_on_gpu(operator: Any, args: Any, kwargs: Any, inputs: list[torch.Tensor]) -> Any:
+def _simulate_on_gpu(operator: Any, args: Any, kwargs: Any, inputs: list[torch.Tensor]) -> Any:
+    """Return an operator's result as meta tensors, and enter them in the ledger. Give up if that is impossible.
+
+    Real values are computed too, where they are known and cheap. An operator that reads values from the GPU
+    returns them on the host, made up if they are not known.
+    """
     name = operator._opname
     if operator.namespace in journal.settings["unsupported"]:
         journal.give_up(failures.describe_unsupported(operator.namespace))
     if name in _WITHOUT_EFFECT:
         return None
-    if name in ("_local_scalar_dense", "equal", "allclose") or _is_download(name, args, kwargs):
+    if name in ("_local_scalar_dense", "equal", "allclose") or _copies_to_host(name, args, kwargs):
         return _read_values(operator, args, kwargs)
     if any(tensor.layout != torch.strided for tensor in inputs) or "sparse" in name:
         journal.give_up("sparse tensors cannot be simulated, since their size depends on their values")
@@ -103,7 +114,7 @@ def _run_on_gpu(operator: Any, args: Any, kwargs: Any, inputs: list[torch.Tensor
     return result
 
 
-def _is_download(name: str, args: Any, kwargs: Any) -> bool:
+def _copies_to_host(name: str, args: Any, kwargs: Any) -> bool:
     if name == "copy_":
         return not ledger.is_meta(args[0])
     return name == "_to_copy" and kwargs.get("device") == CPU
@@ -126,7 +137,11 @@ def _read_values(operator: Any, args: Any, kwargs: Any) -> Any:
 
 
 def _allocate_workspace(name: str) -> None:
-    """Give cuBLAS its workspace at the first product. Backward runs in a thread of its own, which gets another."""
+    """Give cuBLAS its workspace at the first product. Backward runs in a thread of its own, which gets another.
+
+    A product or a convolution also records that the model has run. A convolution adds the remark that cuDNN's
+    workspaces are not counted.
+    """
     if name in _MATRIX_PRODUCTS or name == "convolution":
         progress.has_run_model = True
     if name == "convolution":

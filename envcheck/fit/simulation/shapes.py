@@ -20,6 +20,7 @@ _layouts: dict[Any, Any] = {}  # results by arguments. Most meta kernels are in 
 
 
 def compute_result(operator: Any, args: Any, kwargs: Any, is_known: bool) -> Any:
+    """Return what an operator gives, as tensors without data. `is_known`: all its inputs have their real values."""
     name = operator._opname
     if operator._schema.is_mutable:
         return _update_in_place(operator, args, kwargs)
@@ -78,6 +79,7 @@ def _returns_new_tensors(operator: Any) -> bool:
 
 
 def _compute_with_cache(operator: Any, args: Any, kwargs: Any) -> Any:
+    """Run an operator's meta kernel, or make new tensors like those that it gave for such arguments before."""
     key = (operator, _describe(args), _describe(list(kwargs.items())), torch.get_default_dtype())
     try:
         layout = _layouts.get(key)

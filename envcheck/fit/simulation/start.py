@@ -33,6 +33,10 @@ class _ImportWatcher:
         }
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        """Return the usual spec of a watched module, changed to run its action after loading; None for any other.
+
+        The import of another framework may end the script here.
+        """
         if name in journal.settings["other_frameworks"]:
             _refuse_other_framework(name)
         if name not in self._actions or self._is_searching:
@@ -72,6 +76,7 @@ def _refuse_other_framework(name: str) -> None:
 
 
 def _install_simulation(torch: ModuleType) -> None:
+    """Install every part of the simulation in a PyTorch that has just loaded. Give up if it is too old or one fails."""
     version = str(torch.__version__)
     journal.summary["torch"] = version
     if tuple(int(part) for part in version.split(".")[:2]) < _OLDEST_TORCH:

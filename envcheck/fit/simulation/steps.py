@@ -71,6 +71,7 @@ def _refuse_unsupported(instance: Any) -> None:
 
 
 def _watch_backward() -> None:
+    """Wrap autograd's engine to follow each backward pass, and to give up on a script that trains on the CPU."""
     run_engine = torch.autograd._engine_run_backward
 
     def run_backward(outputs: Any, *args: Any, **kwargs: Any) -> Any:
@@ -116,6 +117,7 @@ def _before_optimizer(optimizer: Any, args: Any, kwargs: Any) -> None:
 
 
 def _after_optimizer(optimizer: Any, args: Any, kwargs: Any) -> None:
+    """Count an optimizer's step, unless it ran inside another's. Only the leading optimizer ends a training step."""
     _training.optimizer_depth -= 1
     if _training.optimizer_depth:
         return

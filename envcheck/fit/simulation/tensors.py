@@ -17,6 +17,7 @@ _SPACE_PER_BLOCK = 2**40  # of made-up addresses
 
 
 def install() -> None:
+    """Patch PyTorch so that the meta tensors in the ledger behave as CUDA tensors."""
     _replace_property("device", lambda: devices.gpu.device)
     _replace_property("is_cuda", lambda: True)
     _replace_property("is_meta", lambda: False)
@@ -97,6 +98,7 @@ def _get_or_convert_type(tensor: torch.Tensor, dtype: Any = None, *args: Any, **
 
 
 def _replace_default_type() -> None:
+    """Make `set_default_tensor_type` take a CUDA type, by setting the default data type and device instead."""
     set_default = torch.set_default_tensor_type
 
     def set_default_tensor_type(kind: Any) -> None:
