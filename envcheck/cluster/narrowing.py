@@ -48,6 +48,7 @@ class _Search:
         self._diagnosis = Diagnosis()
 
     def run(self) -> None:
+        """Run the trials in the order that `diagnose_nodes` describes, and set aside the nodes that are at fault."""
         if self._try_groups([self._left]) or len(self._left) == 1:
             self._blame_those_failing_alone()
             return

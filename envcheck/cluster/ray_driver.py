@@ -90,6 +90,7 @@ def _make_task_function() -> Callable[[list[str], dict[str, str], float], tuple[
     """
 
     def check_node(arguments: list[str], variables: dict[str, str], seconds: float) -> tuple[int, str]:
+        """Run this node's Python. The last argument names the interpreter to check; if empty, it is this one."""
         import os
         import subprocess
         import sys

@@ -98,6 +98,7 @@ class NodeResults:
         self.expect_nodes([name])
 
     def _feed_task(self, task: _Task, text: str) -> None:
+        """Act on one line of a task by its keyword. A line without one is kept as the node's last output."""
         keyword, _, rest = text.partition(" ")
         if keyword == node.DATA:
             if len(task.pieces) < _MOST_PIECES:
@@ -112,6 +113,7 @@ class NodeResults:
             self._last_output[task.node_name] = cut_end(text.strip(), _LONGEST_OUTPUT)
 
     def _finish_task(self, task: _Task) -> None:
+        """Parse a task's pieces into its node's snapshot, or mark the node unreachable if they cannot be read."""
         name = task.node_name
         try:
             snapshot = node.parse_answer(task.pieces)

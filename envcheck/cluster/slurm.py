@@ -147,6 +147,7 @@ def _run_step(
 
 
 def _validate_options(options: Sequence[str], allocation: str) -> None:
+    """Raise InputError if srun is missing, or if the options cannot give a step whose output envcheck can read."""
     if not shutil.which("srun"):
         raise InputError("srun is not on PATH; --engine slurm needs Slurm's commands")
     if not allocation and not options:

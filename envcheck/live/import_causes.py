@@ -100,6 +100,11 @@ class ImportExplainer:
         return list(symptoms.values())
 
     def _explain(self, run: ImportRun) -> Symptom:
+        """Return the symptom of one failed import. It is an error only if the job is known to make that import.
+
+        The first explanation that applies is taken: a file that hides a package, a finding from the files, a cause
+        in the traceback, a known message in the output, or else a general symptom.
+        """
         severity: Severity = "error" if run.request.is_job else "warning"
         involved = self._list_involved(run)
         cause, error = self._find_cause(run)
@@ -191,6 +196,7 @@ class ImportExplainer:
         return None, next(iter(run.errors), None)
 
     def _parse_cause(self, error: RaisedError) -> _Cause | None:
+        """Return the missing name or refused NumPy that an exception shows, with the packages involved, or None."""
         users = [owner for owner in map(self._find_file_owner, reversed(error.files)) if owner]
         if _NUMPY_REFUSED.search(error.text):
             return _Cause("numpy-abi-mismatch", next((user for user in users if user != NUMPY), ""), NUMPY, "")
@@ -206,6 +212,7 @@ class ImportExplainer:
         return _Cause("package-missing", next(iter(users), ""), "", name) if _NO_MODULE.match(error.text) else None
 
     def _make_symptom(self, cause: _Cause, run: ImportRun, severity: Severity, seen: str) -> Symptom:
+        """Put a cause from the traceback into words. `seen` says how the import ended, and is the first evidence."""
         user = self._name_package(cause.user) if cause.user else "the job"
         provider = self._name_package(cause.provider)
         evidence = [seen, describe_place(self._context, cause.provider), describe_place(self._context, cause.user)]

@@ -206,6 +206,10 @@ class ErrorFinder:
         return tuple(dict.fromkeys(notes))
 
     def _find_errors(self, expression: re.Pattern[str], passage: Passage) -> Iterator[ErrorLine]:
+        """Yield the errors that an expression finds in a passage, without noise and those that Python ignored.
+
+        Of very many matches, only the first and the last `_MOST_LINES` are looked at.
+        """
         matches = expression.finditer(passage.text)
         first_and_last = (*islice(matches, _MOST_LINES), *deque(matches, maxlen=_MOST_LINES))
         for found in first_and_last:

@@ -116,6 +116,7 @@ class PastedTables:
                 self._add_package(found, passage)
 
     def _read_gpus(self, passage: Passage) -> None:
+        """Add the GPUs of nvidia-smi's table to `gpus`, except those whose index is there already."""
         for found in _SMI_GPU.finditer(passage.folded):
             index, _, used, total, mode = found.groups()
             if int(index) not in self.gpus:

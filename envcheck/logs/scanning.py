@@ -103,6 +103,10 @@ class Scan:
         return len(kept) < room and self._repeats[id(row)] < MOST_REPEATS
 
     def _record(self, row: PatternRow, passage: Passage, found: re.Match[str], values: dict[str, str]) -> None:
+        """Count a match, and keep it with the text around it, unless a kept one has the same values.
+
+        A match in a traceback's line of source is kept only until the message itself is found.
+        """
         self._repeats[id(row)] += 1
         kept = self._matches.setdefault(id(row), [])
         start, end = found.span()

@@ -42,6 +42,7 @@ def build_environment(statements: Statements) -> Environment:
 
 
 def _build_system(statements: Statements) -> System:
+    """Return the system that the logs state. Of the CPU's flags, only the vector extensions are kept."""
     system = System(
         os=statements.find_fact("os"),
         name=statements.find_fact("system"),

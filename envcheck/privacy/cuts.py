@@ -29,6 +29,7 @@ def avoid_private_parts(text: str, start: int, end: int) -> Span:
 
 
 def _find_private_parts(text: str) -> list[Span]:
+    """Return the merged spans of all that may be a secret, a user's name or a host's name."""
     lower = text.lower()
     spans = SecretFinder(lower).find_secrets(text) + find_random_words(text)
     spans += find_group(ASSIGNMENT, text, "secret")

@@ -119,6 +119,7 @@ def query_cuda():
 
 
 def report_cuda_device(cuda, device):
+    """Report a device's name, memory, UUIDs and attributes. A value that libcuda does not give is left out."""
     text = ctypes.create_string_buffer(256)
     if call_cuda(cuda, "cuDeviceGetName", text, len(text) - 1, device):
         report("name", text.value)
@@ -316,6 +317,7 @@ def prepare_for_crash():
 
 
 def main(library, *arguments):
+    """Query one library, "nvml" or "cuda", report how that ended, and exit without clean-up."""
     gc.disable()  # pynvml defines hundreds of classes
     prepare_for_crash()
     query = {"nvml": query_nvml, "cuda": query_cuda}[library]

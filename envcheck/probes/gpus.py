@@ -133,6 +133,10 @@ class _GpuReplies:
         self._nvml_unknown_reason = nvml_unknown_reason
 
     def make_gpu(self, index: int, ordinal: Fact[int], system: System, own_pids: Collection[int]) -> Gpu:
+        """Merge both replies into one GPU. Under MIG, its memory is that of the first slice that a job would get.
+
+        For a GPU with unified memory, the free memory comes from the system's RAM.
+        """
         usable = self._find_usable_device(self._cuda)
         all_usable = [self._find_usable_device(device) for device in self._cuda_by_ordinal.values()] or [usable]
         memory = self._make_total_memory(usable, self._cuda)

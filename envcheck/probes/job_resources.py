@@ -67,6 +67,7 @@ def read_infiniband_ports(
 
 
 def _read_system_resources(layout: JobLayout | None) -> JobResources:
+    """Read the interfaces and whether the job's port is in use; on Linux, also InfiniBand and the process's limits."""
     port_in_use = _check_port(layout.port) if layout and layout.port else UNKNOWN
     resources = JobResources(layout, interfaces=_read_interfaces(), port_in_use=port_in_use)
     if sys.platform != "linux":

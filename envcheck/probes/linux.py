@@ -75,6 +75,7 @@ def _read_distribution_name(root: str) -> Fact[str]:
 
 
 def _read_glibc_version(root: str) -> Fact[str]:
+    """Return the glibc of this process; absent on a system with musl. `root` is used only to look for musl."""
     try:
         description = os.confstr("CS_GNU_LIBC_VERSION") or ""
     except (OSError, ValueError):

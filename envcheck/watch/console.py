@@ -72,6 +72,7 @@ class ConsoleCapture:
         self._start_marker = "\n".join(lines_before[-_MARKER_LINES:])
 
     def read_tail(self) -> str:
+        """Return the console's last rows, from where the job began if that place is still among them."""
         text = self._read_last_rows(_TAIL_ROWS)
         return text.rpartition(self._start_marker)[2] if self._start_marker else text
 

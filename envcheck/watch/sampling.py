@@ -213,6 +213,7 @@ class Sampler:
         return memory.total, memory.total - memory.available
 
     def _sample_gpus(self, job: "psutil.Process") -> Iterator[None]:
+        """Ask the helper process for a sample of every GPU and record it, again and again. Yield after each round."""
         helper = self._gpu_process
         if not (helper and helper.stdin and helper.stdout):
             return
@@ -232,6 +233,7 @@ class Sampler:
                 yield
 
     def _add_gpu_sample(self, sample: _GpuSample) -> None:
+        """Record a GPU's use by the job and by others, and the largest other process that came after the start."""
         label = sample.label
         if label not in self._gpus:
             self._gpus[label] = _GpuState(sample.index, sample.total, {pid for pid, _ in sample.processes})
@@ -266,6 +268,7 @@ def _query_ram() -> int:
 
 
 def _start_gpu_sampler() -> "subprocess.Popen[bytes]":
+    """Start the helper that answers each line of input with a sample of every GPU. Ctrl-C does not reach it."""
     bindings = importlib.util.find_spec("pynvml")
     assert bindings and bindings.origin
     arguments = [DRIVER_SCRIPT, bindings.origin, *list_driver_folders(Matrices())]

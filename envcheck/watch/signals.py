@@ -100,6 +100,7 @@ class SignalForwarder:
         self._stopped_by = 0  # the signal that has stopped the job, while it is stopped
 
     def __enter__(self) -> "SignalForwarder":
+        """Start to catch signals, and note which were ignored. Outside the main thread, Python allows no handlers."""
         if threading.current_thread() is not threading.main_thread():
             return self
         if sys.platform == "win32":  # the console tells every process, and nothing else can be caught

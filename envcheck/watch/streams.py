@@ -167,6 +167,7 @@ class _RelayCapture:
         self._thread.start()
 
     def _start_relay(self) -> "subprocess.Popen[bytes] | None":
+        """Start the process that copies the job's output to its destination. Return None if it cannot be started."""
         request = answer = keyboard = -1
         if sys.platform != "win32":
             request, self._request = os.pipe()

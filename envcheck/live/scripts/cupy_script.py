@@ -9,12 +9,14 @@ def load():
 
 
 def count_gpus(visible):
+    """Ask CUDA's runtime for the number of GPUs. `visible`, the number that the driver shows, is not needed."""
     import cupy
 
     return cupy.cuda.runtime.getDeviceCount()
 
 
 def compute(gpu, *inputs):
+    """Return the matrix product and the convolution as nested lists, computed on the GPU with this number."""
     import cupy
     import numpy
 

@@ -100,6 +100,7 @@ def list_loaded_libraries():
 
 
 def list_windows_modules():
+    """List the paths of the program and the DLLs that are loaded in this process."""
     import ctypes
 
     kernel32 = ctypes.WinDLL("kernel32")

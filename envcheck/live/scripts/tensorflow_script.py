@@ -44,6 +44,7 @@ def count_gpus(visible):
 
 
 def compute(gpu, *inputs):
+    """Return the matrix product and the convolution as nested lists, computed on a GPU, or on the CPU for None."""
     import numpy
 
     tf = import_v1()

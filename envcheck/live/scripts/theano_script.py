@@ -17,6 +17,10 @@ def count_gpus(visible):
 
 
 def compute(gpu, *inputs):
+    """Return the matrix product and the convolution as nested lists, computed on Theano's configured device.
+
+    Raise RuntimeError if `gpu` asks for a GPU and Theano compiled for the CPU.
+    """
     import numpy
     import theano
     from theano import tensor

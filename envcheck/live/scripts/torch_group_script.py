@@ -72,6 +72,7 @@ def turn_off_core_files():
 
 
 def main():
+    """Take part in the all-reduce and write its outcome. `patience` seconds after the import, it counts as a hang."""
     turn_off_core_files()
     task = json.loads(sys.argv[1])
     steps = []

@@ -53,6 +53,7 @@ def _mark_other_accelerator(build: Build, package: InstalledPackage) -> Build:
 
 
 def _add_cuda_facts(build: Build, package: InstalledPackage, backend: str) -> Build:
+    """Return the build with its CUDA, cuDNN and kernels. `backend` is the plugin's file, or an old jaxlib's module."""
     site = package.site
     major = _parse_plugin_major(backend)
     jaxlib = site.get_distribution("jaxlib")

@@ -42,6 +42,7 @@ def read_build(package: InstalledPackage) -> Build:
 
 
 def _add_cuda_facts(build: Build, package: InstalledPackage, provider: str, info: FileText) -> Build:
+    """Return the build with its CUDA, cuDNN and kernels. `provider` is the path of the CUDA provider's library."""
     stated_cuda = parse_stated_version(parse_assignment(info.text, "cuda_version"), parts=2)
     return replace(
         build,

@@ -171,6 +171,7 @@ def _list_linux_opens(package: InstalledPackage, build: Build, opener: str) -> l
 
 
 def _make_windows_plan(package: InstalledPackage, build: Build, module: str, opener: str) -> LoadPlan:
+    """Return the load of its module and, for a CUDA build, its loads of the wheels' DLLs and its opens by name."""
     site = package.site
     steps: list[LoadStep] = [Load(module)]
     wheel_folders = []

@@ -63,6 +63,7 @@ def read_build(package: InstalledPackage) -> Build:
 
 
 def _add_cuda_facts(build: Build, package: InstalledPackage, info: FileText, linked_cuda: Fact[str]) -> Build:
+    """Return the build with its CUDA, cuDNN and kernels, each from the first source that states it."""
     config = package.read_file(*_CUDA_CONFIGS)
     cudnn_header = package.read_file(*_CUDNN_HEADERS)
     return replace(

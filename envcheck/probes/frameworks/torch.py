@@ -59,6 +59,7 @@ def _mark_other_accelerator(build: Build, package: InstalledPackage, version_fil
 
 
 def _add_cuda_facts(build: Build, package: InstalledPackage, cuda: Fact[str], main_library: str | None) -> Build:
+    """Return the build with this CUDA, and with the cuDNN and the kernels that its files state."""
     # Its pin of the cuDNN wheel is for Linux only.
     pinned_cudnn = UNKNOWN if package.site.is_windows else reading.parse_required_cudnn(package.distribution, "==")
     return replace(

@@ -102,6 +102,10 @@ class CompiledProbe:
     def _find_missing(
         self, contents: Contents, path: str, opens: tuple[str, ...], process: Process | None
     ) -> tuple[MissingLibrary, ...]:
+        """Return the libraries that one binary needs and will not find, and those of `opens`. Only Linux is checked.
+
+        The driver and the frameworks' libraries are left out, and so is a linked one that some distribution carries.
+        """
         if self._loader is None:
             return ()
         binary = os.path.normpath(os.path.join(contents.folder, path))

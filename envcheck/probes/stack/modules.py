@@ -61,6 +61,7 @@ class ModuleFinder:
         return self._traces[key]
 
     def _follow_imports(self, start: str, boundary: str) -> Trace:
+        """Trace the imports from `start`, nearest first. With a `boundary`, only that top-level package is read."""
         trace = Trace(set(), set())
         pending = deque(_list_with_parents(start))
         seen = set(pending)

@@ -144,6 +144,7 @@ class StackSurvey:
     # The facts of one package
 
     def _read_package(self, contents: Contents, built_on: str, is_imported: bool) -> StackPackage:
+        """Collect the facts of one package: what it requires, what it lacks, and the faults that its files show."""
         name = contents.name
         row = self._rows.get(name) or TrainingPackage(distribution=name)
         requirements = self._get_requirements(name)
