@@ -33,5 +33,6 @@ def list_driver_folders(matrices: Matrices) -> list[str]:
 
 
 def is_numa_gpu(name: str, matrices: Matrices) -> bool:
+    """Tell whether a GPU with this name is a NUMA node, so that the OS accounts for its memory."""
     words = re.split(r"\W+", name)
     return any(row.model in words for row in matrices.load_table(_FILE, "numa-gpus", NumaGpu))

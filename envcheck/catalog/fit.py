@@ -34,6 +34,7 @@ def get_capacity(gpu: Gpu | None) -> int | None:
 
 
 def judge_fit(measurement: Measurement, machine: Machine, matrices: Matrices) -> Fit:
+    """Compare a measured job with the GPU that `choose_gpu` picks. Return the verdict, its sizes and its caveats."""
     context = find_context_size(measurement.ranks, matrices)
     capacity = get_capacity(choose_gpu(machine, measurement.ranks))
     return Fit(
@@ -97,6 +98,7 @@ def _add_margin(reserved: int) -> int:
 
 
 def _list_caveats(measurement: Measurement) -> Iterator[str]:
+    """Yield a sentence for each limit of the measurement, and then the measurement's own remarks."""
     if measurement.obstacle:
         yield f"the sizes are the peak so far, and so a lower bound: {describe_obstacle(measurement)}"
     if measurement.tensors:

@@ -66,6 +66,7 @@ class _FleetAssessor:
         self._groups: dict[int, _AlikeMachines] = {}
 
     def assess(self, snapshot: Snapshot) -> Assessment:
+        """Return one machine's completed snapshot and its verdict, with fixes. Equal verdicts become one object."""
         machine = complete_snapshot(Snapshot(snapshot.machine), self._matrices).machine
         snapshot = self._pool.share(replace(snapshot, machine=machine))
         common = self._pool.share(_drop_individual_facts(snapshot), "common")

@@ -90,6 +90,7 @@ class Request(Struct, frozen=True):
         return resolve_targets(self.settings, self.targets, self.driver, self.gpu_models)
 
     def _probe_machine(self, *, with_packages: bool = True, with_driver: bool = True) -> Snapshot:
+        """Take a snapshot of this machine with the request's interpreter, variables and time limit."""
         from envcheck.probes import take_snapshot
 
         return take_snapshot(

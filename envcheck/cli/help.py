@@ -28,6 +28,7 @@ class CommandWithExamples(click.Command):
         self.examples = examples
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        """Write the options under the headings of `_GROUPS`, after those that no group lists."""
         rows: dict[str, list[tuple[str, str]]] = {heading: [] for heading in (_OWN_OPTIONS, *_GROUPS)}
         for parameter in self.get_params(ctx):
             record = parameter.get_help_record(ctx)

@@ -56,6 +56,7 @@ class Output(Struct, frozen=True):
         return redact(report, read_identity(), keep_hosts) if self.redact else report
 
     def _render_for(self, stream: TextIO, report: Report) -> str:
+        """Return the report as text that suits the stream: its width, its encoding and whether it shows colour."""
         color = should_use_color(stream) if self.color is None else self.color
         unicode = (stream.encoding or "").lower().startswith("utf")
         return reports.render(

@@ -94,6 +94,7 @@ def _make_summary_row(series: MemorySeries) -> TableRow:
 
 
 def _draw_chart(series: MemorySeries, seconds: float, style: Style) -> Block:
+    """Return the lines of an area chart with its axes, and with a legend if it shows other processes."""
     symbols = _UNICODE_SYMBOLS if style.unicode else _ASCII_SYMBOLS
     columns = min(_MOST_COLUMNS, max(style.width - _AXIS_WIDTH - 2, _FEWEST_COLUMNS))
     rows = _draw_area(series, columns, symbols)

@@ -119,6 +119,7 @@ def _flatten_system(system: System) -> AspectValues:
 
 
 def _flatten_builds(packages: Packages) -> AspectValues:
+    """Return the Python, and each framework's version with what it was built for and the libraries that it loads."""
     python = packages.interpreter.value
     values: AspectValues = {
         Aspect("Python", "python", matters=True): python.version if python else None,
@@ -173,6 +174,7 @@ def _make_package_aspect(name: str) -> Aspect:
 
 
 def _flatten_environment(environment: Environment) -> AspectValues:
+    """Return the toolkit, the compiler and the variables, except those of one job. UUIDs of GPUs become a count."""
     toolkit = _format_fact(environment.toolkit, lambda toolkit: toolkit.version or toolkit.root)
     compiler = _format_fact(environment.compiler, lambda compiler: f"{compiler.kind} {compiler.version}")
     values = {Aspect("CUDA toolkit", "toolkit"): toolkit, Aspect("compiler", "toolkit"): compiler}

@@ -70,6 +70,7 @@ def _drop_line_prefixes(body: str) -> str:
 
 
 def _decompress_base64(body: str) -> str:
+    """Return the document in Base64 text, skipping other characters. A ValueError says what is wrong with it."""
     letters = re.sub(_NOT_BASE64, "", body)
     decompressor = zlib.decompressobj()
     try:

@@ -125,6 +125,7 @@ class _DriftTable:
         return [left, " " * self._value_width + right]
 
     def _format_line_per_value(self, drift: Drift) -> Block:
+        """Return a line for each shown value of a fact, with its machines, and one that counts any others."""
         style = self._style
         values = self._values[drift]
         marks_outliers = drift.matters and bool(drift.outliers)

@@ -21,6 +21,7 @@ _TEXT_STYLE = Style()
 
 
 def render(report: Report) -> str:
+    """Return the report as one <div> element, with the libraries, variables and checks collapsed."""
     verdict = _escape_text(wording.join_present(report.headline, wording.format_totals(report), by="; "))
     parts = [f'<p><b style="color:{_COLORS[report.status]}">envcheck: {report.status}</b> {verdict}</p>']
     if report.drift is None:

@@ -62,6 +62,7 @@ def describe_gpu_models(gpus: Sequence[Gpu]) -> str:
 
 
 def _list_rows(snapshot: Snapshot, verbose: bool, name: str = LOCAL) -> list[TableRow]:
+    """Return the rows of one machine's table, without the empty ones. `name` is shown only for a target."""
     machine = snapshot.machine
     rows = [
         *_list_python_rows(snapshot.packages),
@@ -116,6 +117,7 @@ def _describe_loaded_cudnn(build: Build) -> str:
 
 
 def _describe_system(system: System) -> str:
+    """Describe the system in one line. The RAM is the smaller of the machine's and its limit."""
     os = system.os.value or ""
     memory_sizes = [size for size in (system.ram.value, system.ram_limit.value) if size]
     jetson = system.jetson.value
@@ -164,6 +166,7 @@ def _describe_toolkit(environment: Environment) -> str:
 
 
 def _list_gpu_rows(machine: Machine, verbose: bool) -> list[TableRow]:
+    """Return a row for each GPU. Of many, unless `verbose`, equal ones share a row and the last may be left out."""
     gpus = machine.gpus.value
     if not gpus:
         return [] if machine.gpus.unknown else [TableRow("GPU", "no NVIDIA GPU found")]

@@ -23,6 +23,7 @@ class _TestCase(Struct, frozen=True):
 
 
 def render(report: Report) -> str:
+    """Return one test suite in ASCII, with the text report as its output. Repeated names of cases get a number."""
     cases = list(_list_cases(report))
     outcomes = Counter(case.outcome for case in cases)
     attributes = {
@@ -57,6 +58,7 @@ def _make_case_element(name: str, case: _TestCase) -> ElementTree.Element:
 
 
 def _list_cases(report: Report) -> Iterator[_TestCase]:
+    """Yield a case for each finding, waiver, skipped check and passed check, and if needed one for the verdict."""
     failing = _FAILING_SEVERITIES[report.needs.fail_on]
     for finding in wording.sort_findings(report):
         yield _TestCase(

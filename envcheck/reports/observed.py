@@ -21,6 +21,7 @@ _MOST_DEVICES_NAMED = 8
 
 
 def list_observation_rows(observations: Observations) -> Iterator[TableRow]:
+    """Yield the rows for logs, live checks and the job. A log's error is left out if a symptom quotes it."""
     quoted_by_findings = {quote.text for symptom in observations.symptoms for quote in symptom.quotes}
     for log in observations.logs:
         yield TableRow("Log", log.name)

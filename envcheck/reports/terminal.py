@@ -20,6 +20,7 @@ _MOST_LINES_OF_A_LIST = 10
 
 
 def render(report: Report, style: Style, *, with_machine: bool = True) -> str:
+    """Return the whole report as text. Without `with_machine`, one machine's table shows only what was observed."""
     findings = _format_findings(report, style)
     drift_or_memory = format_drift_or_memory(report, style)
     if report.drift is None:

@@ -49,6 +49,7 @@ def _get_initial_megabytes(situation: Situation) -> float:
 
 
 def _predict_from_fraction(situation: Situation, policy: Policy, pool: int) -> Preallocation:
+    """Predict the share of `pool` from the variable, or else the default. Text that is no number gives `invalid`."""
     text = situation.get_variable(FRACTION)
     fraction = parse_amount(text) if text else policy.fraction
     if fraction is None:

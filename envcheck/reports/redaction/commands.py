@@ -36,6 +36,7 @@ def _replace_placeholders(text: str, variables: dict[str, str]) -> str:
 
 
 def _expand_posix_piece(piece: str, variables: dict[str, str]) -> str:
+    """Put the variables into one piece of a command, in double quotes. The rest of the piece keeps its quoting."""
     if not re.search(_ANY_PLACEHOLDER, piece):
         return piece
     if piece.startswith('"'):
@@ -53,6 +54,7 @@ def _expand_posix_piece(piece: str, variables: dict[str, str]) -> str:
 
 
 def _expand_powershell_piece(found: re.Match[str]) -> str:
+    """Put the variables into one piece of a command, and the whole piece in double quotes, where they expand."""
     piece = found[0]
     if not re.search(_ANY_PLACEHOLDER, piece):
         return piece
