@@ -59,6 +59,7 @@ _parse_release = lru_cache(maxsize=2048)(Version)
 
 
 def _iter_offered(pin: Pin, platform: Platform, matrices: Matrices) -> Iterator[Candidate]:
+    """Yield the releases that the matrices list for a pin's indexes. A framework's row outranks a companion release."""
     framework = find_installed_framework(pin.name)
     rows = find_distribution_rows(framework, pin.name, matrices) if framework else []
     for row in rows:

@@ -122,6 +122,7 @@ class ManifestRecorder:
         return lock.tool if lock else "uv"
 
     def _read_manifest_pins(self, platform: Platform, choice: Choice) -> tuple[Pin, ...]:
+        """Return the pins of the manifest that the checked file was made from; none if it cannot be read."""
         if self._opened is None:
             return ()
         file, lock = self._opened
@@ -135,6 +136,7 @@ class ManifestRecorder:
 
     @cached_property
     def _index_names(self) -> dict[str, str]:
+        """The URL of each index that the manifest defines, by its name. Credentials are hidden."""
         if self._opened is None:
             return {}
         try:

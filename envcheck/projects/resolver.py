@@ -112,6 +112,7 @@ class PinResolver:
         return [pin for pin in found if pin.name in listed] or found[:1]
 
     def _make_build(self, framework: str, pin: Pin, pins: dict[str, Pin]) -> Build:
+        """Return the build that a framework's pin installs. A known CUDA wheel also gets the libraries it will load."""
         if pin.is_from_conda:
             return make_conda_build(framework, pin, pins, self._platform, self._matrices)
         if foreign := make_foreign_build(framework, pin, self._matrices):
@@ -142,6 +143,7 @@ class PinResolver:
         return required
 
     def _make_distribution(self, pin: Pin, required_cudnn: Pin | None, pins: dict[str, Pin]) -> Distribution:
+        """Return the package that a pin installs, with the requirements that the matrices know for it."""
         requires = list_requirements(pin, self._matrices)
         requires += list_plugin_requirements(pin, requires, pins, self._matrices)
         if required_cudnn:

@@ -35,6 +35,7 @@ class _Section(Struct, frozen=True):
 def read_snapshots(
     file: ProjectFile, target: Snapshot, python: str | None, matrices: Matrices, choice: Choice
 ) -> dict[str, Snapshot]:
+    """Follow every stage, and return the snapshot of the last one under an empty name."""
     if len(file.text) > MAX_CHARACTERS:
         raise InputError(f"{file.path}: longer than the limit of {MAX_CHARACTERS} characters for a definition")
     recipe = Recipe(file.path, target, python, matrices)
@@ -96,6 +97,7 @@ def _follow_section(section: _Section, stage: Stage, earlier: dict[str, Stage]) 
 
 
 def _copy_files(section: _Section, stage: Stage, earlier: dict[str, Stage]) -> None:
+    """Follow `%files`, which copies from an earlier stage or from the project. Absolute host paths are left out."""
     lines = [line.replace("\0", "").partition("#")[0].split() for line in section.body.text.split("\n")]
     pairs = [(words[0], join_path("/", words[-1])) for words in lines if words]
     other = earlier.get(section.words[-1]) if "from" in section.words else None

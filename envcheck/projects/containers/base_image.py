@@ -32,6 +32,7 @@ class CudaFacts(Struct, frozen=True):
 
 
 def make_cuda_facts(image: Image) -> CudaFacts:
+    """Return the parts of CUDA in an image. Only a devel image has the toolkit; a runtime one has the libraries."""
     parts = image.cuda_parts.value
     if parts is None or parts == "unknown":
         reason = f"what {image.reference} holds is not known"

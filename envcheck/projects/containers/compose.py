@@ -118,6 +118,7 @@ class _Service:
         self._layers = project.list_layers(entry)
 
     def make_snapshot(self) -> Snapshot:
+        """Return the snapshot of the started service: its image, with its variables, volumes and command applied."""
         stage = self._build_image()
         stage.variables |= self._collect_settings("environment")
         self._mount_volumes(stage)
@@ -184,6 +185,7 @@ class _Service:
     # Its image.
 
     def _build_image(self) -> Stage:
+        """Return the service's image, named or built. A build that cannot be followed gives a gap, not an error."""
         project = self._project
         build = self._find("build")
         if build is None:

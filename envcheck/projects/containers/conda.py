@@ -40,6 +40,7 @@ def find_environment(command: Invocation, options: Options, default_name: str = 
 
 
 def run_conda(command: Invocation) -> None:
+    """Follow a command that creates an environment, or installs or removes packages. Ignore any other."""
     options = command.parse_options(OPTIONS_WITH_VALUE)
     operands = [word for word in options.operands if word.text != "env"]
     if not operands:
@@ -59,6 +60,7 @@ def run_conda(command: Invocation) -> None:
 
 
 def _install(command: Invocation, options: Options, specs: list[Argument], files: list[Argument], is_new: bool) -> None:
+    """Put the packages of the specs and files into the environment, with the Python and CUDA parts among them."""
     stage = command.stage
     sources = [source for file in files if (source := _read_file(command, file))]
     named_in_file = _NAME_IN_FILE.search(sources[0].text) if sources else None

@@ -63,6 +63,7 @@ def _split_at(words: list[str], *separators: str) -> list[list[str]]:
 
 
 def _evaluate_part(words: list[str], command: Invocation) -> bool | None:
+    """Return the result of one test, such as `-n X` or `A = B`, or None if it cannot be told."""
     if any(UNKNOWN in word for word in words):
         return None
     match words:
@@ -100,6 +101,7 @@ def predict_output(command: Invocation, piped: str) -> str:
 
 
 def _predict_filter(command: Invocation, piped: str) -> str:
+    """Return what a simple `cat`, `tr`, `sed` or `cut` makes of the piped text. Anything else gives `UNKNOWN`."""
     match [command.program, *command.texts[1:]]:
         case ["cat"]:
             return piped

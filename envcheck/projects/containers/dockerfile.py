@@ -78,10 +78,11 @@ class _Build:
         self._finished: dict[int, _StageBuild] = {}
         self._open: list[int] = []
         for instruction in instructions:
-            self._sort_instruction(instruction)
+            self._add_to_stage(instruction)
         self._names = [_parse_stage_name(block[0]) for block in self._blocks]
 
-    def _sort_instruction(self, instruction: Instruction) -> None:
+    def _add_to_stage(self, instruction: Instruction) -> None:
+        """Add an instruction to the latest stage. FROM starts a stage. An ARG before the first FROM is global."""
         if instruction.keyword == "FROM":
             self._blocks.append([instruction])
         elif self._blocks:
@@ -92,6 +93,7 @@ class _Build:
             raise make_file_error(instruction.location, f"{instruction.keyword} comes before the first FROM")
 
     def follow(self) -> Stage:
+        """Return the image of the target stage, or else of the last one, with what its start command installs."""
         if not self._blocks:
             raise InputError(f"{self._path}: this Dockerfile has no FROM")
         target = self.request.target.lower()
@@ -128,6 +130,7 @@ class _Build:
         return stage
 
     def _follow_stage(self, position: int) -> "_StageBuild":
+        """Follow the stage at this position, after the one that it starts from. The result is kept for later calls."""
         if position in self._finished:
             return self._finished[position]
         first, *instructions = self._blocks[position]
@@ -147,6 +150,7 @@ class _Build:
         return build
 
     def _parse_base(self, instruction: Instruction) -> BaseImage:
+        """Return the image or the stage that a FROM names, with the global arguments that its name uses."""
         words = split_words(instruction.arguments.text)
         if not words:
             raise make_file_error(instruction.location, "FROM names no image")
@@ -169,6 +173,7 @@ class _StageBuild:
         self._build = build
 
     def follow(self, instruction: Instruction) -> None:
+        """Apply one instruction to the stage. Those that do not matter here, such as LABEL, are ignored."""
         stage = self.stage
         stage.recipe.count_step()
         text = instruction.arguments.text
@@ -203,6 +208,7 @@ class _StageBuild:
                 self.stage.shell_environment = conda.name_folder(expander.expand_word(name), self.stage.folder)
 
     def _copy(self, instruction: Instruction, expander: Expander) -> None:
+        """Follow COPY or ADD, from heredocs, the context or another stage. URLs are left out."""
         stage = self.stage
         *sources, target = [expander.expand_word(word) for word in _split_paths(instruction)] or [""]
         destination = join_path(stage.folder, target)
@@ -227,11 +233,12 @@ class _StageBuild:
             self.stage.files.copy_from_context(self._build.context, source, destination)
 
     def _run(self, instruction: Instruction, expander: Expander) -> None:
+        """Follow RUN. Its bind mounts exist only for this instruction."""
         stage = self.stage
-        unmounted = list(stage.files.entries)
+        entries_before = list(stage.files.entries)
         for mount in instruction.list_flag_values("mount"):
             self._mount(expander.expand_word(mount), instruction.location)
-        mounted = stage.files.entries[len(unmounted) :]
+        mounted = stage.files.entries[len(entries_before) :]
 
         shell = Shell(stage, self._get_variables(), stage.folder)
         if stage.shell_environment:
@@ -265,6 +272,7 @@ def _make_platform_arguments(arch: str) -> dict[str, Setting]:
 
 
 def _select_platform_arguments(request: BuildRequest) -> dict[str, Setting]:
+    """Return the given arguments whose names start with TARGET. They outrank Docker's own, and need no global ARG."""
     return {name: setting for name, setting in request.arguments.items() if name.startswith("TARGET")}
 
 

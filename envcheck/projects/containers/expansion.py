@@ -86,6 +86,10 @@ class Expander:
         return self._expand(text, is_quoted=True)
 
     def _expand(self, text: str, *, splits: bool = False, is_quoted: bool = False) -> str:
+        """Return the expanded text, or `UNKNOWN` if it grows too long or has an unclosed quote or bracket.
+
+        `splits` puts `_FIELD_BREAK` where a value is to be split. `is_quoted` reads the text as between double quotes.
+        """
         parts = []
         length = 0
         offset = 0

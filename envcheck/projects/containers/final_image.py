@@ -90,6 +90,7 @@ def _move_into_image(machine: Machine, stage: Stage) -> Machine:
 
 
 def _make_container(stage: Stage, kind: str, cuda: CudaFacts, service: Service | None) -> Container:
+    """Describe the container, without its packages. The recipe's variables outrank the image's demand for a driver."""
     variables = stage.variables
     arch_list = variables.get(ARCH_LIST)
     container = Container(
@@ -113,6 +114,10 @@ def _make_container(stage: Stage, kind: str, cuda: CudaFacts, service: Service |
 
 
 def _add_packages(snapshot: Snapshot, container: Container, stage: Stage, environment: PythonEnvironment) -> Snapshot:
+    """Return the snapshot with the environment's packages, and with the container and the lines that fixes need.
+
+    A framework that the recipe leaves as it is gets the image's build.
+    """
     recipe = stage.recipe
     platform = recipe.make_platform(environment.python)
     resolver = PinResolver(platform, replace(snapshot, container=container), recipe.matrices)

@@ -195,6 +195,7 @@ def note_own_build(command: Invocation, folder: str, project: str, where: Locati
 
 
 def _make_compile_step(command: Invocation, folder: str, package: str, where: Location) -> CompileStep:
+    """Describe a compilation, with the toolkit, the arch list and the framework that the stage has at this point."""
     stage = command.stage
     environment = stage.get_environment(folder)
     step = CompileStep(package, where, stage.base, toolkit=stage.cuda.toolkit, arch_list=_get_arch_list(command))

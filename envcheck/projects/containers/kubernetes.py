@@ -25,6 +25,7 @@ _SHM = "/dev/shm"
 def read_snapshots(
     file: ProjectFile, target: Snapshot, python: str | None, matrices: Matrices, choice: Choice
 ) -> dict[str, Snapshot]:
+    """Return a snapshot of each container that `choose_services` keeps, named after its workload and itself."""
     recipe = Recipe(file.path, target, python, matrices)
     snapshots: dict[str, Snapshot] = {}
     for workload, pod, container in _iter_containers(_parse_documents(file)):
@@ -68,6 +69,7 @@ def _iter_mappings(node: yaml.Node) -> Iterator[yaml.Node]:
 
 
 def _make_snapshot(name: str, workload: yaml.Node, pod: yaml.Node, container: yaml.Node, recipe: Recipe) -> Snapshot:
+    """Return the snapshot of one started container: its image, with its variables and its command applied."""
     image = find_node(container, "image") or container
     where = services.locate(container, recipe.path)
     base = BaseImage(get_text(image), services.locate(image, recipe.path))

@@ -65,6 +65,7 @@ def run_pip(command: Invocation) -> None:
 
 
 def run_uv_pip(command: Invocation) -> None:
+    """Follow `uv pip` in the environment that uv would choose: a named one, the active one, .venv, or that on PATH."""
     options = command.parse_options(_OPTIONS_WITH_VALUE, start=2)
     python = options.get("-p", "--python") or command.get_variable("UV_PYTHON")
     own_folder = command.make_path(".venv")
@@ -110,6 +111,7 @@ class _Run:
         self._project_cutoff = ""  # that the settings of such a project give uv
 
     def follow(self) -> None:
+        """Apply the subcommand to the stage. `wheel` and `download` count as installs into a folder of their own."""
         if not self._options.operands or self._options.has("--dry-run"):
             return
         action, *operands = self._options.operands
@@ -127,6 +129,7 @@ class _Run:
             self._stage.pip_settings |= {operands[1].text.partition(".")[2]: operands[2].text}
 
     def _install(self, requirements: list[Argument], files: list[Argument], replaces_all: bool) -> None:
+        """Install into the environment or a folder, and record what is built and the lines that a fix may change."""
         options = self._options
         pins = self._collect_pins(requirements, files)
         own_folder = options.get(*_FOLDER_OPTIONS)
@@ -206,6 +209,7 @@ class _Run:
         return next((row.index for row in rows if row.index and row.variant == backend), UNKNOWN)
 
     def _add_requirement(self, argument: Argument) -> None:
+        """Take in one argument: a requirement, a URL, a pattern of wheels or the folder of a project."""
         text = argument.text.strip()
         place, _, extras = text.partition("[")
         is_remote = "://" in text or "git@" in text
@@ -241,6 +245,7 @@ class _Run:
         self._collector.pins += self._stage.get_environment(folder).pins.values()
 
     def _add_project(self, folder: str, extras: list[str], argument: Argument) -> None:
+        """Note that the project in a folder is built, and take in its requirements unless --no-deps is given."""
         options = self._options
         where = argument.location
         self._built.append((folder, where))
@@ -265,6 +270,7 @@ class _Run:
         self._sources.append((source, choice, Setting("project", argument.text, where)))
 
     def _add_file(self, argument: Argument, constraint: bool) -> None:
+        """Take in a requirements file, a manifest, or the pins that an earlier step wrote. A missing file is a gap."""
         path = self._command.make_path(argument.text)
         origin = self._stage.files.find_origin(path)
         if isinstance(origin, PlatformPins):

@@ -80,6 +80,7 @@ def _note_hidden_install(command: Invocation) -> None:
 
 
 def _run_python(command: Invocation) -> None:
+    """Follow `python` where it sets up pip, or runs an installer, `venv` or setup.py. Ignore any other use."""
     options = command.parse_options(("-m", "-c", "-W", "-X"), stops_at_operand=True)
     module = options.get("-m")
     script = options.operands[0].text if options.operands else ""

@@ -82,6 +82,10 @@ def run_uv(command: Invocation) -> None:
 
 
 def run_tool(command: Invocation) -> None:
+    """Follow a command that configures the tool, or installs or exports the project.
+
+    One that adds a package of the GPU stack by name is not followed, and is noted as a gap.
+    """
     tool = _TOOLS[command.program]
     options = command.parse_options((*_OPTIONS_WITH_VALUE, *tool.extra_options, *tool.group_options))
     action, *operands = [word.text for word in options.operands] or [""]
@@ -113,6 +117,7 @@ def install_before_running(command: Invocation) -> None:
 
 
 def _install_project(command: Invocation, tool: _Tool, options: Options, is_export: bool) -> None:
+    """Install the pins of the project's lock file or manifest. With `is_export`, only write them to a file."""
     stage = command.stage
     project = command.make_path(options.get("--project", "--directory", "-C"))
     source = read_first(command, project, tool.files)

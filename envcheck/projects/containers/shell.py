@@ -89,6 +89,7 @@ class Shell:
         return negate(results[-1]) if pipeline.is_negated else results[-1]
 
     def _run_node(self, node: syntax.Node, is_asked: bool) -> bool | None:
+        """Follow a command or a block. Return whether it succeeds, or None if that cannot be told."""
         self._stage.recipe.count_step()
         if self._depth >= MAX_DEPTH:
             self._stage.add_gap(self._source.locate(0), f"commands are nested deeper than the limit of {MAX_DEPTH}")
@@ -195,6 +196,10 @@ class Shell:
     # Single commands.
 
     def _run_command(self, command: syntax.Command, is_asked: bool) -> bool | None:
+        """Follow a simple command, with its assignments and its output. Return whether it succeeds.
+
+        One that is not understood gives None if a condition uses its result (`is_asked`), and otherwise True.
+        """
         words = list(command.words)
         own = self._fork() if any(not _ASSIGNMENT.match(word.text) for word in words) else self
         while words and _ASSIGNMENT.match(words[0].text):

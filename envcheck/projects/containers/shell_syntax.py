@@ -230,6 +230,7 @@ class _Parser:
         return Case(subject, tuple(branches))
 
     def _parse_loop(self) -> Loop:
+        """Parse `for`, `while` or `until`. The condition of the last two becomes the start of the body."""
         if self._take().text != "for":
             condition = self._parse_until("do")
             return Loop("", (), Script(condition.items + self._parse_until("done").items))
@@ -242,6 +243,7 @@ class _Parser:
         return Loop(variable, tuple(values), self._parse_until("done"))
 
     def _parse_command(self) -> Command:
+        """Parse a simple command. Of its redirections, only `>`, `>>` and a heredoc are kept."""
         words: list[Word] = []
         redirections: dict[str, Word] = {}
         while self._peek():

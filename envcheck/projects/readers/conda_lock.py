@@ -23,6 +23,7 @@ class _Entry(Struct, frozen=True):
 
 
 def open_file(file: ProjectFile, platform: Platform, matrices: Matrices) -> LockFile:
+    """Read the lock's packages for this platform only."""
     lock = YamlLock(file.path, file.text)
     lock.check_version(range(1, 2))
     entries = [

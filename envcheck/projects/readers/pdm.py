@@ -44,6 +44,7 @@ class _Metadata(Struct, frozen=True):
 
 
 def open_file(file: ProjectFile, platform: Platform, matrices: Matrices) -> LockFile:
+    """Read the lock's packages of the GPU stack. It gives a range of Python only if all its targets agree on one."""
     metadata = toml_locks.convert_value(file.toml["metadata"], _Metadata, Location(file.path))
     if parse_version(metadata.lock_version)[:1] > (_NEWEST_VERSION,):
         raise InputError(f"{file.path}: its lock_version is newer than those that this envcheck reads (4.x)")

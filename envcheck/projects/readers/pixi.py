@@ -27,6 +27,7 @@ _FAMILIES = {"linux": ("unix", "linux"), "macos": ("unix", "osx", "macos"), "win
 
 
 def open_file(file: ProjectFile, platform: Platform, matrices: Matrices) -> LockFile:
+    """Read the manifest. Its Python is that of the default environment."""
     root = open_root_table(file)
     is_pyproject = "pixi" in root.get_table("tool").values
     declared = read_declared(file, platform) if is_pyproject else Declared()
@@ -122,6 +123,7 @@ def _list_target_tables(feature: Table, selectors: list[str]) -> list[Table]:
 
 
 def _read_conda_pins(tables: list[Table]) -> list[Pin]:
+    """Return the pins of `dependencies`. A later table replaces an earlier one's pin of the same package."""
     pins = {}
     for table in tables:
         dependencies = table.get_table("dependencies")

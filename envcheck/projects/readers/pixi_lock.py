@@ -25,6 +25,7 @@ _CONDA_ARCHIVES = (".conda", ".tar.bz2")
 
 
 def open_file(file: ProjectFile, platform: Platform, matrices: Matrices) -> LockFile:
+    """Read each environment's files for this platform. The long `packages` section must be there, but is not parsed."""
     lock = YamlLock(file.path, _DETAILS.split(file.text, maxsplit=1)[0])
     lock.check_version(range(4, 8))
     if not _DETAILS.search(file.text):

@@ -36,6 +36,7 @@ class _Header(Struct, frozen=True):
 
 
 def open_file(file: ProjectFile, platform: Platform, matrices: Matrices) -> LockFile:
+    """Read the lock's packages of the GPU stack. Without a pyproject.toml beside it, all groups are default ones."""
     python = convert_python_constraint(str(file.toml["metadata"].get("python-versions", "")))
     header = toml_locks.convert_value(file.toml, _Header, Location(file.path))
     packages = toml_locks.parse_packages(file, "package", _Package)

@@ -43,12 +43,13 @@ def convert_constraint(constraint: str) -> str:
     if len(alternatives) == 1:
         return ",".join(alternatives[0])
     alternatives.sort(key=lambda clauses: min(map(parse_version, clauses), default=()))
-    lowest = [clause for clause in _as_bounds(alternatives[0]) if clause.startswith(">")]
-    highest = [clause for clause in _as_bounds(alternatives[-1]) if clause.startswith("<")]
+    lowest = [clause for clause in _convert_to_bounds(alternatives[0]) if clause.startswith(">")]
+    highest = [clause for clause in _convert_to_bounds(alternatives[-1]) if clause.startswith("<")]
     return ",".join(lowest + highest)
 
 
 def _convert_alternative(text: str) -> list[str]:
+    """Return the standard clauses for a constraint that has no `||`: `^1.2` gives `>=1.2` and `<2`."""
     clauses = []
     for operator, version in _CLAUSE.findall(text):
         numbers = parse_version(version) or (0,)
@@ -75,7 +76,8 @@ def _get_bound(version: str) -> str:
     return version.partition("+")[0].removesuffix(".*")
 
 
-def _as_bounds(clauses: list[str]) -> list[str]:
+def _convert_to_bounds(clauses: list[str]) -> list[str]:
+    """Return the clauses with each `==` and `~=` written as a lower and an upper bound."""
     bounds = []
     for clause in clauses:
         version = clause.lstrip("=~")
@@ -121,6 +123,7 @@ class _DependencyReader:
         return required, optional
 
     def _read_entry(self, name: str, entry: Table, group: str) -> Line:
+        """Return the requirement for a dependency that is written as a table, and add any source to `self.sources`."""
         marker = _make_marker(entry)
         source = Source(normalize_name(name), entry.locate(), marker=marker, group=group)
         path = entry.get_text("path")

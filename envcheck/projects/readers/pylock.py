@@ -39,6 +39,7 @@ class _Header(Struct, frozen=True, rename="kebab"):
 
 
 def open_file(file: ProjectFile, platform: Platform, matrices: Matrices) -> LockFile:
+    """Read the lock's packages of the GPU stack. Raise InputError unless its lock-version is 1.x."""
     header = toml_locks.convert_value(file.toml, _Header, Location(file.path))
     if parse_version(header.lock_version)[:1] != (1,):
         version = header.lock_version[:20]

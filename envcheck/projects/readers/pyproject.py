@@ -89,6 +89,7 @@ def _read_files(table: Table, key: str) -> list[Line]:
 
 
 def _add_uv_tables(declared: Declared, uv: Table) -> None:
+    """Add what [tool.uv] states. Another tool's indexes and sources stay if uv states none of its own."""
     if "dev-dependencies" in uv.values:
         declared.groups.setdefault(_UV_DEFAULT_GROUP, []).extend(uv.list_lines("dev-dependencies"))
     if "default-groups" in uv.values:
@@ -115,6 +116,7 @@ def _list_exclusive_groups(uv: Table) -> list[list[str]]:
 
 
 def _parse_uv_indexes(uv: Table) -> Indexes:
+    """Return the indexes that serve every package. An explicit one is left out, since only sources use it."""
     main = uv.get_text("index-url")
     extra = []
     links = uv.list_texts("find-links")
@@ -133,6 +135,7 @@ def _parse_uv_indexes(uv: Table) -> Indexes:
 
 
 def _parse_uv_sources(uv: Table) -> list[Source]:
+    """Return the entries of [tool.uv.sources], with those for one extra or group first."""
     index_urls = {index.get_text("name"): index.get_text("url") for index in uv.list_tables("index")}
     members = _find_workspace_members(uv)
     table = uv.get_table("sources")
@@ -180,6 +183,7 @@ def _find_manifests(root: Path, pattern: str, where: Location) -> list[Path]:
 
 
 def _add_pdm_tables(declared: Declared, pdm: Table) -> None:
+    """Add what [tool.pdm] states. Its indexes and sources replace any earlier ones, and all groups become default."""
     declared.tool = "pdm"
     declared.exclude_newer = str(pdm.get_table("resolution").values.get("exclude-newer", ""))
     _add_lists(declared.groups, pdm.get_table("dev-dependencies"))

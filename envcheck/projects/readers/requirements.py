@@ -81,6 +81,10 @@ class LocalProject(Struct, frozen=True):
 
 
 def open_file(file: ProjectFile, platform: Platform, matrices: Matrices) -> LockFile:
+    """Tell the installer and the Python from the file's first comments and from uv's files beside it.
+
+    The requirements are read later, when the pins are selected.
+    """
     header = _LEADING_COMMENTS.findall(file.text[:_MAX_HEADER_LENGTH])[0]
     python = _HEADER_PYTHON.search(header)
     uses_uv = _is_for_uv(file, header)
@@ -254,6 +258,7 @@ class RequirementCollector:
 
 
 def _make_named_pin(requirement: Requirement, where: Location) -> Pin:
+    """Return the pin of a URL, an exact version or a range. `==2.1.*` counts as a range."""
     name = normalize_name(requirement.name)
     extras = tuple(sorted(map(normalize_name, requirement.extras)))
     if requirement.url:

@@ -73,6 +73,10 @@ class ExpressionReader:
         }
 
     def read(self, node: ast.expr, scope: Scope) -> Any:
+        """Return the value of an expression, or `Unknown` if it cannot be worked out or is too large.
+
+        A string becomes a `Text`, which knows where it was written.
+        """
         self.count_steps(1)
         try:
             value = self._readers[type(node)](node, scope)
@@ -173,6 +177,7 @@ class ExpressionReader:
         return [self.read(node.elt, inner) for inner in self._loop(node.generators, scope)]
 
     def _read_dict_comprehension(self, node: ast.DictComp, scope: Scope) -> dict[Any, Any]:
+        """Return the dict. If a part is unknown, assume that it maps names to the requirements that it loops over."""
         entries = {
             self.read(node.key, inner): self.read(node.value, inner) for inner in self._loop(node.generators, scope)
         }

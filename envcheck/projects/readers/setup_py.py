@@ -187,6 +187,7 @@ class _ScriptReader:
         raise _Return(node.value and self._expressions.read(node.value, scope))
 
     def _follow_if(self, node: ast.If, scope: Scope) -> None:
+        """Follow the branch that is taken. If that is not known, follow both with `_doubt` set."""
         holds = self._expressions.read_test(node.test, scope)
         if holds is not None:
             self._follow_block(node.body if holds else node.orelse, scope)
@@ -215,6 +216,7 @@ class _ScriptReader:
     # Calls
 
     def _read_call(self, node: ast.Call, scope: Scope) -> object:
+        """Return what a call gives. For `setup()`, keep its keyword arguments as the result of the script."""
         function = node.func
         name = function.attr if isinstance(function, ast.Attribute) else getattr(function, "id", "")
         arguments = self._expressions.read_items(node.args, scope)
@@ -255,6 +257,7 @@ class _ScriptReader:
         return values.FUNCTIONS[name](*arguments) if lines is None else lines
 
     def _call_method(self, owner: object, name: str, arguments: list[Any], keywords: dict[Any, Any]) -> object:
+        """Return what a method gives. One that changes a list or a dict does so in place, and gives None."""
         if name in _READING_METHODS:
             return self._call_function(name, [owner], {})
         if name in _EXISTENCE_TESTS:

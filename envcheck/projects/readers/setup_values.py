@@ -154,6 +154,7 @@ def call_method(owner: object, name: str, arguments: Sequence[Any]) -> object:
 
 
 def _call_text_method(owner: str, name: str, arguments: Sequence[Any]) -> object:
+    """Return what a method of a string or a path gives, or raise CannotFollow. Paths are strings here."""
     if name in _TEXT_KEEPERS:
         return owner
     if name == "joinpath":
