@@ -79,6 +79,7 @@ class _TargetParser:
         self._gpu_texts = [part for text in target.gpus for part in _split_gpu_list(text)]
 
     def update_machine(self, machine: Machine) -> Machine:
+        """Return the machine with the system, driver and GPUs that the target states. What it does not state stays."""
         machine = replace(machine, system=self._update_system(machine.system))
         if driver := self._parse_version("driver", self._target.driver):
             machine = replace(machine, driver=Driver(version=make_target_fact(driver)))
@@ -105,6 +106,7 @@ class _TargetParser:
         return packages
 
     def _update_system(self, system: System) -> System:
+        """Return the system with what the target states. If it states no architecture, a GPU may imply one."""
         if os := self._parse_choice("os", self._target.os, _OS_NAMES):
             system = replace(system, os=make_target_fact(os))
         if arch := self._parse_choice("arch", self._target.arch, _ARCH_NAMES):
