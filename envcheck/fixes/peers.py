@@ -43,6 +43,7 @@ class Peers:
         return next((name for name, peer in self._machines.items() if self._is_rejected(new, peer)), "")
 
     def _is_rejected(self, builds: list[Build], peer: Snapshot) -> bool:
+        """Tell whether the builds, alone on the peer, get an error or a warning that another build could avoid."""
         stated = peer.packages.interpreter
         interpreter = stated if stated.origin == "target" else UNKNOWN
         packages = Packages("pins", interpreter=interpreter, builds=tuple(builds))

@@ -83,6 +83,7 @@ def can_be_written(steps: Sequence[Step], context: RuleContext) -> bool:
 
 
 def _describe_new_pins(step: Install, manifest: Manifest | None) -> str:
+    """Say what to pin and from which index, in the words that suit the manifest's tool."""
     pins = " and ".join(requirement.replace("===", "==") for requirement in step.requirements)
     if step.keeps_index:
         return f"ask for {pins}"

@@ -67,6 +67,10 @@ def is_chosen(distribution: Distribution) -> bool:
 
 
 def _weigh(finding: Finding, errors: set[Fault], context: RuleContext) -> Finding:
+    """Add to the evidence which releases were chosen from a range, and soften an error that an earlier one avoids.
+
+    An error stays if the project installs afresh, unless a package that the matrices lack may hold the release back.
+    """
     ranges = [found for found in list_involved(finding, context) if is_chosen(found)]
     if not ranges or finding.severity == "info":
         return finding

@@ -97,7 +97,7 @@ def recommend_for_all(
     for machine, context in contexts.items():
         others = [partial(other.check_same_build, machine=name) for name, other in alone.items() if name != machine]
         selector, notes = _select_with_neighbours(names, alone[machine], [*others, *settled], neighbours)
-        answer = _answer(names, selector, context, machine, project)
+        answer = _recommend_for_machine(names, selector, context, machine, project)
         answers.append(replace(answer, notes=(*notes, *answer.notes)) if answer.builds else answer)
         if answer.builds and not settled:
             settled = [partial(_keep_to_builds, builds=answer.builds)]
@@ -137,9 +137,10 @@ def _select_with_neighbours(
     return BuildSelector(context, conditions) if conditions else alone, notes
 
 
-def _answer(
+def _recommend_for_machine(
     names: Sequence[str], selector: BuildSelector, context: RuleContext, machine: str, project: Packages | None
 ) -> Recommendation:
+    """Recommend builds for one machine. If it has errors of its own, or nothing fits, say what to change instead."""
     if obstacles := _find_obstacles(selector.context):
         messages = tuple(finding.message for finding in obstacles)
         fixes = tuple(dict.fromkeys(fix for finding in obstacles for fix in finding.fixes))

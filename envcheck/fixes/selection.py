@@ -200,6 +200,7 @@ def describe_clash(one: BuildOption, other: BuildOption, matrices: Matrices) -> 
 
 
 def _describe_cudnn_clash(one: BuildOption, other: BuildOption, matrices: Matrices) -> str:
+    """Say why two builds cannot share one cuDNN. Empty if they can."""
     first = one.release
     second = other.release
     if first.pinned_cudnn and second.pinned_cudnn:

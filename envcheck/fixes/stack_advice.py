@@ -256,6 +256,7 @@ def _install_module(module: str, context: RuleContext) -> Iterator[Fix]:
 
 
 def _make_importable(package: StackPackage, situation: Situation) -> Iterator[Fix]:
+    """Advise on a package that the user's own module hides, or whose back end is not installed."""
     context = situation.context
     if package.shadow:
         folder, name = ntpath.split(package.shadow.path)
@@ -274,6 +275,7 @@ def _make_importable(package: StackPackage, situation: Situation) -> Iterator[Fi
 
 
 def _install_system_libraries(package: StackPackage, situation: Situation) -> Iterator[Fix]:
+    """Advise on missing libraries other than CUDA's: a longer search path, a headless build, or an install."""
     context = situation.context
     missing = [library for library in package.missing_libraries if not library.component]
     found = [find_system_library(library.name, context.matrices) for library in missing]
@@ -306,6 +308,7 @@ def _switch_to_headless(package: StackPackage, context: RuleContext) -> Iterator
 
 
 def _install_from_system(what: str, apt: list[str], conda: list[str], situation: Situation) -> Iterator[Fix]:
+    """Advise how to get `what` from conda, a cluster's modules or the system. `apt` and `conda` name its packages."""
     context = situation.context
     if "conda" in situation.tags and all(conda):
         start = installers.start_conda_command("install", context.snapshot)

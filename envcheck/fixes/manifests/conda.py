@@ -13,6 +13,7 @@ _CONDA_FORMS = ("conda", "conda-value")
 
 
 def write_for_conda(editor: Editor, pins: list[NewPin]) -> None:
+    """Put the pins into environment.yml. Wheels go into its `pip:` list, which is added if there is none."""
     wheels = _edit_conda_packages(editor, pins)
     if not wheels:
         return

@@ -40,6 +40,7 @@ class NewPin(Struct, frozen=True):
 
 
 def parse_new_pins(step: Install, packages: Packages) -> list[NewPin]:
+    """Return a pin for each requirement of the step. `packages` is what the project has before the change."""
     names = [parse_requirement_name(requirement) for requirement in step.requirements]
     changes_build = bool(step.index) or any(map(find_installed_framework, names)) or "===" in "".join(step.requirements)
     has_build = changes_build and not step.keeps_index

@@ -15,6 +15,7 @@ _NOT_ON_MACOS = "sys_platform != 'darwin'"
 
 
 def write_for_uv(editor: Editor, pins: list[NewPin]) -> None:
+    """Put the pins into pyproject.toml, and tie them to their index in [tool.uv.sources]. All have the same index."""
     name, is_new = editor.name_index(pins[0])
     new_sources = []
     for pin in pins:

@@ -52,6 +52,7 @@ def propose_other_image(finding: Finding, context: RuleContext) -> Iterator[Chan
 
 
 def _list_other_images(old: Image, context: RuleContext) -> list[Image]:
+    """List the other known tags of the image's repository, the nearest version first."""
     repository, tag = images.split_reference(old.reference)
     rows = images.list_repository_rows(repository, context.matrices)
     flavour = _FLAVOUR.search(tag)
@@ -148,6 +149,7 @@ def _reload_system_libraries(snapshot: Snapshot, context: RuleContext) -> Snapsh
 
 
 def _swap_frameworks(snapshot: Snapshot, base: BaseImage, new: Image, matrices: Matrices) -> Snapshot | None:
+    """Replace the old image's frameworks with the new one's. Return None if the recipe's pins rule one out."""
     platform = make_platform(snapshot, get_python_version(snapshot.packages.interpreter))
     for pin in list_image_pins(new, base.location, platform, matrices).values():
         framework = find_installed_framework(pin.name)

@@ -35,6 +35,7 @@ def propose_gpu_request(finding: Finding, context: RuleContext) -> Iterator[Chan
 
 
 def propose_more_shared_memory(finding: Finding, context: RuleContext) -> Iterator[Change]:
+    """Propose to raise the stated size of /dev/shm, or else to add `shm_size` or, in Kubernetes, a memory volume."""
     container = context.snapshot.container
     if container is None or container.service is None:
         return
