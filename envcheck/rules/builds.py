@@ -27,6 +27,7 @@ def check_gpu_support(context: RuleContext) -> Results:
 
 
 def _check_accelerator(context: RuleContext, build: Build, severity: Severity) -> Results:
+    """Report a build for the CPU or for another maker's GPU. A CPU build that is there on purpose is only a note."""
     accelerator = build.accelerator.value
     name = describe_build(build)
     if accelerator is None:

@@ -12,6 +12,10 @@ from envcheck.rules.results import TOOLKIT, Passed, Results, finding_for, skip_f
 
 
 def check_compile_steps(context: RuleContext) -> Results:
+    """Check that each compile step has an nvcc that suits the framework, and makes kernels for the GPUs.
+
+    Also report the packages that compile on first use, if the image has no nvcc.
+    """
     for step in _list_steps(context):
         toolkit = step.toolkit.value
         if step.toolkit.absent:

@@ -169,6 +169,7 @@ def check_host_compiler(context: RuleContext) -> Results:
 
 
 def _check_compiler_version(context: RuleContext, toolkit: Toolkit, compiler: Compiler, severity: Severity) -> Results:
+    """Check that the toolkit accepts the compiler: by its major, or for MSVC by its _MSC_VER."""
     limits = _find_compiler_limits(context, toolkit, compiler.kind)
     if limits is None:
         yield skip_for(COMPILER, _UNSUPPORTED, f"which {compiler.kind} CUDA {toolkit.version} accepts is not known")

@@ -61,6 +61,7 @@ def _check_exemptions(context: RuleContext, container: Container, demand: Driver
 
 
 def _report_refusal(context: RuleContext, container: Container, demand: DriverDemand) -> Finding:
+    """Report that the image will not start on this driver, with the older driver series that it does accept."""
     driver = context.machine.driver
     name = f"driver {driver.version.value}" if driver.version.value else "the driver"
     image = "the image" if container.sets_own_demand else container.base.reference

@@ -37,6 +37,7 @@ def _check_without_library(context: RuleContext, build: Build) -> Results:
 
 
 def _check_loaded_copy(context: RuleContext, build: Build, library: Library, copy: Copy) -> Results:
+    """Check that the copy of cuDNN that will load suits the build. Skip if either version is not known."""
     loaded = copy.version.value
     if loaded is None:
         yield skip_unknown(build, _CODE, f"the version of {copy.path or library.name}", copy.version)

@@ -31,6 +31,7 @@ def check_numpy_abi(context: RuleContext) -> Results:
 
 
 def _check_build_against_numpy(context: RuleContext, build: Build, numpy_version: str) -> Results:
+    """Report a build for NumPy 1 beside NumPy 2. An extension whose NumPy is not known gets no skipped check."""
     name = describe_build(build)
     abi = build.numpy_abi
     if not parse_version(numpy_version):
@@ -103,6 +104,7 @@ def _has_unmet_need_already(context: RuleContext, dependent: Distribution) -> bo
 
 
 def _check_requirement(context: RuleContext, dependent: Distribution, requirement: str) -> Results:
+    """Report a required package in a wrong version. A missing one counts only if the import needs it."""
     name = parse_requirement_name(requirement)
     specifier = parse_specifier(requirement)
     found = context.distributions.get(name)

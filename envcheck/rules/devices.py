@@ -48,6 +48,7 @@ def fails_only_in_nvml(gpu: Gpu) -> bool:
 
 
 def _check_gpu_health(context: RuleContext, gpu: Gpu) -> Results:
+    """Report a GPU's NVML error, or else its uncorrected memory errors. If jobs avoid that GPU, it is only a note."""
     # Leaving a broken GPU out helps only if CUDA still starts, or if the job uses no GPU at all.
     can_be_avoided = context.driver.cuda.outcome == "ok" or context.visibility.hides_all
     is_avoided = can_be_avoided and gpu not in context.visibility.gpus

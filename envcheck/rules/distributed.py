@@ -139,6 +139,7 @@ def _list_used_ports(context: RuleContext, ports: Sequence[InfinibandPort]) -> l
 
 
 def _check_port(resources: JobResources) -> Results:
+    """Check that the port on which the job's processes meet is free."""
     layout = resources.layout
     if layout is None or layout.port is None:
         return
@@ -152,6 +153,7 @@ def _check_port(resources: JobResources) -> Results:
 
 
 def _check_open_files(context: RuleContext, resources: JobResources) -> Results:
+    """Check that the limit on open files is high enough for the job's number of processes."""
     if resources.open_files.unknown:
         return
     limits = load_limits(context.matrices)

@@ -39,6 +39,10 @@ def check_driver_health(context: RuleContext) -> Results:
 
 
 def _report_no_nvidia(context: RuleContext) -> Results:
+    """Report a machine with no NVIDIA GPU: an error if a GPU is required, and otherwise a note.
+
+    There is no result if the project wants no GPU. The check is skipped if the builds are for another maker's.
+    """
     if context.needs.gpu == "none":
         return
     if accelerators := _list_other_accelerators(context):
@@ -209,6 +213,7 @@ def _has_gpu_on_host(context: RuleContext) -> bool:
 
 
 def _collect_evidence(context: RuleContext) -> list[str]:
+    """Return the lines that show why the driver does not work. A library that did not fail gives an empty one."""
     system = context.system
     driver = context.driver
     lines = [_describe_answer("NVML", driver.nvml, NVML_MEANINGS), _describe_answer("CUDA", driver.cuda, CUDA_MEANINGS)]

@@ -34,6 +34,7 @@ def check_driver_age(context: RuleContext) -> Results:
 
 
 def _check_build(context: RuleContext, build: Build, cuda: str) -> Results:
+    """Check that the driver runs a build's CUDA. Add a note if it does so only by minor-version compatibility."""
     is_too_old = _is_driver_too_old(context, cuda)
     if is_too_old is None:
         yield _skip_comparison(context, build, cuda)

@@ -83,6 +83,10 @@ def _check_cpu_extension_on_cuda_framework(context: RuleContext, extension: Buil
 
 
 def _check_cuda_releases(context: RuleContext, extension: Build, framework: Build) -> Results:
+    """Compare the CUDA of an extension and its framework, in as many numbers as the extension itself compares.
+
+    If it is not known to compare any, another major is a fault only where a library is missing at import.
+    """
     extension_cuda = truncate_version(extension.cuda.value or "")
     framework_cuda = truncate_version(framework.cuda.value or "")
     if not extension_cuda or not framework_cuda:

@@ -18,6 +18,7 @@ _CATEGORY_NAMES = {"optimizer": "the optimizer"}
 
 
 def evaluate_fit(measurement: Measurement, machine: Machine, needs: Needs, matrices: Matrices) -> Verdict:
+    """Judge whether the measured job fits on the GPU, and whether its memory grows with every step."""
     fit = fitting.judge_fit(measurement, machine, matrices)
     gpu = fitting.choose_gpu(machine, measurement.ranks)
     findings = [*_check_size(fit, gpu, machine), *_check_growth(fit, measurement)]
@@ -41,6 +42,7 @@ def find_largest_category(categories: Categories) -> str:
 
 
 def _check_size(fit: Fit, gpu: Gpu | None, machine: Machine) -> list[Finding]:
+    """Return an error if the job is too large for the GPU, or a warning if it leaves too little margin."""
     if gpu is None or fit.capacity is None or fit.verdict in ("fits", "unknown"):
         return []
     room = f"{describe_gpus([gpu], machine.is_target)} has {format_size(fit.capacity)}"
@@ -66,6 +68,7 @@ def _describe_largest_category(fit: Fit) -> str:
 
 
 def _check_growth(fit: Fit, measurement: Measurement) -> list[Finding]:
+    """Return a warning if GPU memory grows with every step, or a note if it grows too little to matter."""
     growth = fit.growth_per_step
     if not growth or growth < 0:
         return []

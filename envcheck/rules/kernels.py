@@ -99,6 +99,10 @@ def check_kernels(context: RuleContext) -> Results:
 
 
 def _check_group(context: RuleContext, builds: list[Build], group: _GpuGroup) -> Results:
+    """Check the driver, each build and each extension against GPUs of one capability.
+
+    A build's cuDNN is not checked if the build has a finding for lack of kernels.
+    """
     yield from _check_driver_branch(context, group)
     for build in builds:
         results = list(_check_build(context, build, group))
@@ -122,6 +126,7 @@ def _check_driver_branch(context: RuleContext, group: _GpuGroup) -> Results:
 
 
 def _check_build(context: RuleContext, build: Build, group: _GpuGroup) -> Results:
+    """Check that a build has machine code for these GPUs, or else PTX that the driver can compile."""
     kernels = build.kernels.value
     cuda = build.cuda.value
     if kernels is None:

@@ -54,6 +54,7 @@ def check_missing_libraries(context: RuleContext) -> Results:
 
 
 def _check_libraries_found(context: RuleContext, build: Build, libraries: Sequence[Library]) -> Results:
+    """Report a build's missing libraries, except optional ones. The Visual C++ runtime gets a finding of its own."""
     missing = [library for library in libraries if not library.winner and library.need != "optional"]
     # A target brings its own driver, and a driver that does not work has been reported.
     if context.machine.is_target or context.has_error(*find_codes("driver-fault")):

@@ -29,6 +29,7 @@ def check_known_bad_versions(context: RuleContext) -> Results:
 
 
 def _report_known_bad(context: RuleContext, build: Build, row: KnownBad, version: str) -> Finding:
+    """Make the finding for a row: about the package if the row names one, or else about the build that loads it."""
     package = context.distributions.get(row.subject)
     message = f"{row.subject} {version} is known to be bad: {row.why}"
     about: Subject | Build

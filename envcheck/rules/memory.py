@@ -118,6 +118,7 @@ def check_free_gpu_memory(context: RuleContext) -> Results:
 
 
 def _check_free_amount(context: RuleContext, gpu: Gpu, free: int, total: int) -> Results:
+    """Report a GPU that has less free than `min-free-vram`, or else one that is nearly full."""
     wanted = context.needs.min_free_vram
     state = f"only {format_size(free)} of {format_size(total)} is free on {describe_gpus([gpu])}"
     if wanted and free < parse_size(wanted) <= total:  # a need above the total is reported as vram-too-small

@@ -36,6 +36,7 @@ def merge_symptoms(context: RuleContext) -> list[Finding]:
 
 
 def _convert_symptom(context: RuleContext, symptom: Symptom) -> Finding:
+    """Return a symptom as a finding, with the kind of its subject worked out."""
     subject = parse_subject(symptom.subject, context.matrices)
     if symptom.subject in context.stack:
         subject = Subject(symptom.subject, "package")

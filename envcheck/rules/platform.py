@@ -92,6 +92,7 @@ def check_c_runtimes(context: RuleContext) -> Results:
 
 
 def _check_build_runtimes(context: RuleContext, build: Build) -> Results:
+    """Check one build against libstdc++ and glibc. What its import does not need counts only if a GPU will be used."""
     files_were_read = build.unmet_versions.value is not None
     will_use_gpu = context.has_gpu_to_use and context.needs.gpu != "none"
     unmet = [each for each in build.unmet_versions.value or () if will_use_gpu or each.need == "import"]

@@ -31,6 +31,7 @@ def _lists_every_package(context: RuleContext) -> bool:
 
 
 def _check_framework_present(context: RuleContext, name: str) -> Finding | Passed | Skipped:
+    """Check that a needed framework has a build. Skip if it is listed without one, or the list may be incomplete."""
     packages = context.packages
     if packages.find_build(name):
         return Passed("package-missing")

@@ -139,6 +139,7 @@ def _is_explained(context: RuleContext, package: StackPackage) -> bool:
 
 
 def _check_libraries(context: RuleContext, package: StackPackage) -> Results:
+    """Report a package's missing system libraries, and CUDA's if its import or a GPU in use needs them."""
     of_system = [library for library in package.missing_libraries if not library.component]
     if of_system:
         names = format_list((library.name for library in of_system), 3)
@@ -190,6 +191,7 @@ def check_first_use(context: RuleContext) -> Results:
 
 
 def _check_tools(context: RuleContext, package: StackPackage) -> Results:
+    """Report that a package lacks the C compiler or Python's headers, which it needs at first use."""
     if not package.missing_tools or context.needs.gpu == "none":
         return
     title = package.modules[0].title()

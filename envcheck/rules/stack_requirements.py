@@ -115,6 +115,7 @@ def _report_missing(context: RuleContext, missing: list[UnmetRequirement]) -> Fi
 
 
 def _report_mismatch(context: RuleContext, unmet: UnmetRequirement, others: list[UnmetRequirement]) -> Finding:
+    """Report a package in a wrong version. `others` are further unmet requirements on it, given as evidence."""
     evidence = [describe_place(context, unmet.name)]
     if unmet.is_enforced:
         effect = f"turns {unmet.name} off" if find_installed_framework(unmet.name) else "stops"
