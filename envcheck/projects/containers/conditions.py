@@ -105,8 +105,8 @@ def _predict_filter(command: Invocation, piped: str) -> str:
     match [command.program, *command.texts[1:]]:
         case ["cat"]:
             return piped
-        case ["tr", "-d", characters] if "[" not in characters:
-            return piped.translate(dict.fromkeys(map(ord, characters)))
+        case ["tr", "-d", characters]:
+            return _delete_characters(characters, piped)
         case ["tr", old, new] if len(old) == len(new) == 1:
             return piped.replace(old, new)
         case ["sed", script] if found := _PLAIN_SUBSTITUTION.fullmatch(script):
@@ -114,6 +114,15 @@ def _predict_filter(command: Invocation, piped: str) -> str:
         case ["cut", *_]:
             return _cut_fields(command, piped)
     return UNKNOWN
+
+
+def _delete_characters(written: str, piped: str) -> str:
+    """Return what `tr -d` leaves of a text. A range, a class or an unusual escape gives `UNKNOWN`."""
+    characters = written.replace(r"\n", "\n").replace(r"\r", "\r").replace(r"\t", "\t")
+    is_range = "-" in characters[1:-1]
+    if is_range or "[" in characters or "\\" in characters:
+        return UNKNOWN
+    return piped.translate(dict.fromkeys(map(ord, characters)))
 
 
 def _cut_fields(command: Invocation, piped: str) -> str:

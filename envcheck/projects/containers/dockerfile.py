@@ -272,8 +272,9 @@ def _make_platform_arguments(arch: str) -> dict[str, Setting]:
 
 
 def _select_platform_arguments(request: BuildRequest) -> dict[str, Setting]:
-    """Return the given arguments whose names start with TARGET. They outrank Docker's own, and need no global ARG."""
-    return {name: setting for name, setting in request.arguments.items() if name.startswith("TARGET")}
+    """Return the given values of Docker's own arguments for the target, which need no global ARG."""
+    own_names = ["TARGET" + name for name in ("PLATFORM", "OS", "OSVERSION", "ARCH", "VARIANT", "STAGE")]
+    return {name: setting for name, setting in request.arguments.items() if name in own_names}
 
 
 def _parse_stage_name(instruction: Instruction) -> str | None:

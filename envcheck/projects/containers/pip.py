@@ -40,6 +40,7 @@ _OPTIONS_WITH_VALUE = (
     *("--no-build-isolation-package", "--build-constraint", "--excludes", "--refresh-package", "--resume-retries"),
     "--uploaded-prior-to",
 )
+_NO_DEPS_FLAGS = ("--no-deps", "--no-dependencies")
 _UPGRADE_FLAGS = ("-U", "--upgrade", "--force-reinstall", "--reinstall", "-I", "--ignore-installed")
 _ARCHIVES = (".whl", ".zip", ".tar.gz", ".tgz")
 
@@ -137,7 +138,7 @@ class _Run:
             self._use_folder(self._command.make_path(own_folder))
         elif options.operands[0].text in ("wheel", "download"):
             self._use_folder(self._command.folder)
-        no_deps = replaces_all or options.has("--no-deps", "--no-dependencies")
+        no_deps = replaces_all or options.has(*_NO_DEPS_FLAGS)
         cutoff = project_tools.describe_own_cutoff(self._command, options) or self._project_cutoff
         step = InstallStep(pins, self._installer, upgrade=options.has(*_UPGRADE_FLAGS), no_deps=no_deps, cutoff=cutoff)
         installing.install_pins(self._command, self._folder, step, replaces_all=replaces_all)
@@ -249,7 +250,7 @@ class _Run:
         options = self._options
         where = argument.location
         self._built.append((folder, where))
-        if options.has("--no-deps"):
+        if options.has(*_NO_DEPS_FLAGS):
             return
         choice = Choice(
             extras=tuple(map(normalize_name, [*extras, *(each.text for each in options.list_arguments("--extra"))])),

@@ -37,6 +37,8 @@ def describe(text, name="Dockerfile", **options):
         (PYTHON + "RUN uv pip install --system --torch-backend=cu118 torch==2.6.0", "3.11 2.6.0+cu118"),
         (PYTHON + "WORKDIR /a\nCOPY . b\nRUN cd b && pip install '.[gpu]'", "3.11 2.6.0+cu124"),
         (PYTHON + "COPY . .\nRUN pip install .", "3.11"),
+        (PYTHON + "COPY . .\nRUN pip install --no-dependencies '.[gpu]'", "3.11"),
+        (PYTHON + "RUN pip install $(echo 'torch==2.6.0' | tr -d '\\t\\r\\n')", "3.11 2.6.0+cu124"),
         (PYTHON + "COPY . /a\nRUN bash /a/scripts/install.sh 2.6.0", "3.11 2.6.0+cu124"),
         (PYTHON + "COPY req*.txt ./\nRUN pip install -r requirements.txt", "3.11 2.6.0+cu124"),
         (PYTHON + "RUN --mount=source=requirements.txt,target=/r pip install -r /r", "3.11 2.6.0+cu124"),
@@ -88,6 +90,16 @@ def test_the_context_may_lie_above_the_dockerfile():
 def test_a_build_argument_outranks_the_default():
     text = "ARG P=3.11\nFROM python:$P\nARG V=2.4.1\nRUN pip install torch==$V"
     assert describe(text, choice=Choice(build_args=(("P", "3.12"), ("V", "2.6.0")))) == "3.12 2.6.0+cu124"
+
+
+def test_only_dockers_own_arguments_reach_a_from_without_a_global_arg():
+    text = "FROM python:${TARGET_PYTHON:-3.11}-slim\nARG TARGET_PYTHON\nRUN pip install torch==2.6.0"
+    assert describe(text, choice=Choice(build_args=(("TARGET_PYTHON", "3.10"),))) == "3.11 2.6.0+cu124"
+
+
+def test_a_range_in_tr_is_not_taken_for_its_characters():
+    (snapshot,) = read({"Dockerfile": PYTHON + "RUN pip install torch==$(echo 2.6.0 | tr -d 5-7)"}).values()
+    assert "2.6.0" not in [distribution.version for distribution in snapshot.packages.distributions.value]
 
 
 def test_a_definition_has_arguments_files_and_stages():
