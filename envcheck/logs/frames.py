@@ -40,8 +40,7 @@ def follows_frame(folded: str, start: int) -> bool:
 
 def find_raising_package(before: str) -> str:
     """Return the installed package that holds the last frame in this folded text. Return "" for the user's own file."""
-    own_traceback = _END_OF_OTHER_TRACEBACK.split(before[-REACH:])[-1]
-    for path in reversed(_FRAME.findall(own_traceback)):
+    for path in reversed(_FRAME.findall(_cut_at_last_traceback(before))):
         if packages := _INSTALLED.findall(path):
             return str(packages[-1])
         if not _PYTHON_ITSELF.search(path):
@@ -51,12 +50,15 @@ def find_raising_package(before: str) -> str:
 
 def is_across_packages(before: str) -> bool:
     """Tell whether the last two frames in this folded text are in two different installed packages."""
-    own_traceback = _END_OF_OTHER_TRACEBACK.split(before[-REACH:])[-1]
-    found = map(_INSTALLED.findall, _FRAME.findall(own_traceback)[-2:])
+    found = map(_INSTALLED.findall, _FRAME.findall(_cut_at_last_traceback(before))[-2:])
     return len({packages[-1] for packages in found if packages}) > 1
 
 
 def is_importing_package(before: str) -> bool:
     """Tell whether the last traceback in this folded text passes through the import of an installed package."""
-    own_traceback = _END_OF_OTHER_TRACEBACK.split(before[-REACH:])[-1]
-    return _PACKAGE_IMPORT.search(own_traceback) is not None
+    return _PACKAGE_IMPORT.search(_cut_at_last_traceback(before)) is not None
+
+
+def _cut_at_last_traceback(before: str) -> str:
+    """Return the end of this folded text, without the tracebacks that come before the last one."""
+    return _END_OF_OTHER_TRACEBACK.split(before[-REACH:])[-1]
