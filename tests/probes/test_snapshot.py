@@ -18,6 +18,7 @@ from envcheck.host import children
 from envcheck.model.errors import InputError
 from envcheck.probes import take_snapshot, toolkit
 from tests.support.driver import H100, build_driver, driver_environ
+from tests.support.processes import is_gone
 from tests.support.trees import write_tree
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="uses the simulated driver and shell scripts")
@@ -35,17 +36,6 @@ def prefix(tmp_path):
 def snapshot(python, timeout=30, **variables):
     environ = {**os.environ, **{name: str(value) for name, value in variables.items()}}
     return take_snapshot(python and str(python), Matrices(), environ=environ, with_driver=False, timeout=timeout)
-
-
-def is_gone(pid):
-    try:
-        for _ in range(500):
-            if psutil.Process(pid).status() == psutil.STATUS_ZOMBIE:
-                return True
-            time.sleep(0.01)
-    except psutil.NoSuchProcess:
-        return True
-    return False
 
 
 def test_the_search_path_is_the_real_one(prefix, tmp_path):
