@@ -26,7 +26,8 @@ from envcheck.model.sizes import KIB, MIB
 OUTPUT_LIMIT = 4 * MIB  # of each stream; the end is kept
 _SHORT_WAIT = 0.25  # seconds for a killed child to end. One that is stuck in the kernel never does.
 _LONG_WAIT = 1.0  # seconds for the last output of a child that exited, or for a child that is just being started
-_SMALLEST_PIPE = 4 * KIB  # what a pipe holds, by pipe(7)
+# The least and the most that a pipe holds, by pipe(7).
+_SMALLEST_PIPE = 4 * KIB
 _LARGEST_PIPE = MIB
 _MAX_SUMMARY = 300
 _MOST_RENEWALS = 16  # even a child that writes for ever must end
@@ -113,8 +114,11 @@ class Child:
         return ChildResult("timeout", None, stdout, stderr)
 
     def collect_patiently(self, deadline: float, patience: float) -> ChildResult:
-        """Like `collect`, but whenever the child writes to standard output, it has `patience` seconds from then on."""
-        if self._read_earlier_output() >= _SMALLEST_PIPE:  # it may have been waiting for us
+        """Like `collect`, but whenever the child writes to standard output, it has `patience` seconds from then on.
+
+        A `read_later` child that may have filled a pipe gets that time too, since it could not go on until now.
+        """
+        if self._read_earlier_output() >= _SMALLEST_PIPE:
             deadline = max(deadline, time.monotonic() + patience)
         last_deadline = deadline + _MOST_RENEWALS * patience
         written = len(self._stdout)
@@ -139,7 +143,7 @@ class Child:
             join_thread(self._waiter, time.monotonic() + _SHORT_WAIT)
 
     def _read_earlier_output(self) -> int:
-        """Take what waits in the pipes of a `read_later` child, and return its size. If it still runs, read on."""
+        """Read what a `read_later` child has written, and return its size. Start the threads if it still runs."""
         if self._process is None or not self._awaits_threads:
             return 0
         has_exited = self._process.poll() is not None

@@ -136,9 +136,9 @@ class _BuildProbe:
         return complete_snapshot(snapshot, self._site.matrices).packages.builds[0]
 
     def _inspect_extension(self, probe: ExtensionProbe, distribution: Distribution) -> Build | None:
-        """Probe one candidate. After a failure, a package of the GPU stack is still listed, with the reason.
+        """Probe one candidate. If that fails, return a build that holds the reason.
 
-        So is any other if the cause is a limit of this process, which may have hidden a fault.
+        A package outside the GPU stack is left out instead, unless a limit of this process caused the failure.
         """
         try:
             self._check_deadline()

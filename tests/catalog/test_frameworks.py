@@ -17,5 +17,5 @@ def test_every_name_that_a_frameworks_patterns_allow_is_recognised(name, data):
 
 
 @pytest.mark.parametrize("distribution", ["pytorch-lightning", "tensorflow-datasets", "jaxtyping", "numpy", ""])
-def test_a_name_that_only_holds_a_frameworks_is_not_one(distribution):
+def test_a_name_that_only_contains_a_frameworks_name_is_no_framework(distribution):
     assert find_installed_framework(distribution) is None

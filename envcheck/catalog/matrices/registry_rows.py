@@ -22,7 +22,7 @@ class Framework(Row, frozen=True, kw_only=True):
     distributions: str  # a regular expression for the canonical names that install that package
     aliases: tuple[str, ...] = ()  # other names that people and conda use
     parts: str = ""  # a regular expression for the distributions that complete it
-    other_name_words: tuple[str, ...] = ()  # each of those distributions has `name` in its name, or one of these
+    other_name_words: tuple[str, ...] = ()  # a word of each distribution or part whose name lacks `name`
     versioned_parts: tuple[str, ...] = ()  # parts that have a version of their own, which logs state
     stand_ins: str = ""  # a regular expression for what its plain distribution installs on some platforms
     log_words: tuple[str, ...] = ()  # words that show that a log lists it
